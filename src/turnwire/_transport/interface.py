@@ -1,0 +1,65 @@
+"""What the clients need from an HTTP library: POST bytes, then read bytes as they arrive.
+
+A transport raises only `NetworkError` or its subclass `CallTimeoutError`, with the cause chained.
+It never retries, never follows a redirect and keeps no cookies. Once the request's token is
+cancelled, whatever is blocked wakes at once and the connection closes. It may then raise or look
+like a clean end: the caller checks the token.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from turnwire._vocabulary.cancel import CancelToken
+
+
+@dataclass(frozen=True, slots=True)
+class HttpRequest:
+    url: str = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    """With lower-case names. Names and values are already checked."""
+    body: bytes = field(repr=False)
+    connect_timeout: float
+    timeout: float
+    """Seconds to send the request and get the response's headers."""
+    cancel: CancelToken | None
+
+
+class HttpResponse(Protocol):
+    status: int
+    headers: Mapping[str, str]
+    """With lower-case names."""
+
+    def read(self, timeout: float) -> bytes:
+        """Return the next decoded bytes, of bounded size, as soon as there are any.
+
+        Returns `b""` at the clean end of the body, and raises if the body was cut.
+        """
+
+    def drain(self) -> None:
+        """Briefly wait for the end of a body whose answer is complete, to keep the connection."""
+
+
+class AsyncHttpResponse(Protocol):
+    status: int
+    headers: Mapping[str, str]
+
+    async def read(self, timeout: float) -> bytes: ...
+
+    async def drain(self) -> None: ...
+
+
+class Transport(Protocol):
+    def post(self, request: HttpRequest) -> AbstractContextManager[HttpResponse]:
+        """Send a request. Leaving the block closes the connection, unless the body had ended."""
+
+    def close(self) -> None: ...
+
+
+class AsyncTransport(Protocol):
+    def post(self, request: HttpRequest) -> AbstractAsyncContextManager[AsyncHttpResponse]: ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,198 @@
+"""Everything that turnwire raises.
+
+TurnwireError
+├── APIError                    the server, or the way to it, failed
+│   ├── AuthError
+│   ├── InvalidRequestError
+│   │   └── ContextOverflowError
+│   ├── QuotaError
+│   ├── RateLimitError
+│   ├── ServerError
+│   ├── NetworkError
+│   │   └── CallTimeoutError
+│   ├── TruncatedStreamError
+│   └── ProtocolError
+├── CallCancelledError
+├── OutputError                 a reply holds no value of the type asked for
+│   ├── OutputRefusedError
+│   ├── OutputTruncatedError
+│   └── OutputInvalidError
+├── MaxTurnsError
+├── ConfigError                 from here on, the caller's side
+├── ConversionError
+├── ConversationFileError
+├── NoticeError
+├── ToolDefinitionError
+├── ToolArgumentsError
+└── ToolError
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from turnwire._vocabulary.notices import Notice
+    from turnwire._vocabulary.reply import Reply, Usage
+
+
+class TurnwireError(Exception):
+    """The base of every error that turnwire raises."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Subclasses take keywords, which the default pickling of exceptions would drop.
+        return Exception.__new__, (type(self), *self.args), {**self.__dict__, "args": self.args}
+
+
+class APIError(TurnwireError):
+    """The server, or the way to it, failed. `str(error)` adds the status and a remedy.
+
+    Attributes:
+        message: The server's own words, or ours where it had none.
+        status: The HTTP status, which may be 200. None if no answer began.
+        code: The server's error code.
+        param: The request field that the server blames.
+        request_id: The server's id for the request.
+        retryable: Whether the same request may succeed later.
+        retry_after: The seconds that the server asked us to wait.
+        partial: What had arrived when a stream failed. Never an answer.
+    """
+
+    retryable: bool = False
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        param: str | None = None,
+        request_id: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.status = status
+        self.code = code
+        self.param = param
+        self.request_id = request_id
+        self.retry_after = retry_after
+        self.partial: Reply | None = None
+
+
+class AuthError(APIError):
+    """The key is missing, wrong or not allowed to do this."""
+
+
+class InvalidRequestError(APIError):
+    """The server refuses this request, and will refuse it again."""
+
+
+class ContextOverflowError(InvalidRequestError):
+    """The conversation does not fit the model's context window."""
+
+
+class QuotaError(APIError):
+    """The account has run out of credit. Waiting does not help."""
+
+
+class RateLimitError(APIError):
+    """Too many requests or tokens for now."""
+
+    retryable = True
+
+
+class ServerError(APIError):
+    """The server failed, or gave up on the response."""
+
+    retryable = True
+
+
+class NetworkError(APIError):
+    """The server could not be reached, or the connection broke."""
+
+    retryable = True
+
+
+class CallTimeoutError(NetworkError):
+    """Nothing arrived within the timeout."""
+
+
+class TruncatedStreamError(APIError):
+    """A stream ended before the reply did."""
+
+    retryable = True
+
+
+class ProtocolError(APIError):
+    """What the server sent is not an answer, or is past a limit."""
+
+
+class CallCancelledError(TurnwireError):
+    """The call's `CancelToken` was cancelled. `partial` is what had arrived, if anything."""
+
+    partial: Reply | None = None
+
+
+class OutputError(TurnwireError):
+    """A reply holds no value of the type that was asked for. `reply` is that reply."""
+
+    def __init__(self, message: str, *, reply: Reply) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+class OutputRefusedError(OutputError):
+    """The model, or a content filter, refused to answer."""
+
+
+class OutputTruncatedError(OutputError):
+    """The answer was cut off by the token limit."""
+
+
+class OutputInvalidError(OutputError):
+    """The answer is not JSON of the right shape."""
+
+
+class MaxTurnsError(TurnwireError):
+    """A tool loop used all its turns. The conversation is intact, and another `run` carries on.
+
+    Attributes:
+        usage: The tokens that the run spent.
+    """
+
+    def __init__(self, message: str, *, usage: Usage) -> None:
+        super().__init__(message)
+        self.usage = usage
+
+
+class ConfigError(TurnwireError, ValueError):
+    """A key, URL, option or declaration is missing or wrong."""
+
+
+class ConversionError(TurnwireError, ValueError):
+    """A message, attachment or tool cannot be put into a request."""
+
+
+class ConversationFileError(TurnwireError, ValueError):
+    """A saved conversation cannot be read or written."""
+
+
+class NoticeError(TurnwireError):
+    """A request had `notices`, and the client was made with `on_notice="raise"`."""
+
+    def __init__(self, message: str, *, notices: tuple[Notice, ...]) -> None:
+        super().__init__(message)
+        self.notices = notices
+
+
+class ToolDefinitionError(TurnwireError, ValueError):
+    """A function, schema or output type cannot be offered to a model."""
+
+
+class ToolArgumentsError(TurnwireError, ValueError):
+    """The arguments that a model wrote are broken, or do not fit the tool."""
+
+
+class ToolError(TurnwireError):
+    """Raise this in a tool, or in `approve`, to send its text to the model as a failed result."""
