@@ -1,0 +1,150 @@
+# Corrections and vendor fields for Chat Completions. docs/regenerating.md describes the format.
+
+- name: optional parameters
+  reason: Lets users type extra parameters without repeating the model and the messages.
+  sides: [write]
+  partial: {ChatParameters: CreateChatCompletionRequest}
+
+- name: reasoning fields
+  reason: >-
+    DeepSeek, Kimi and llama.cpp use reasoning_content; vLLM, Ollama and Groq use reasoning;
+    OpenRouter adds reasoning_details; Gemini keeps its signature in extra_content.
+  sides: [read, emit]
+  schemas: [ChatCompletionResponseMessage, ChatCompletionStreamResponseDelta]
+  add: &reasoning
+    reasoning_content: {type: string, nullable: true}
+    reasoning: {type: string, nullable: true}
+    reasoning_details: {type: array, items: {type: object}}
+    extra_content: {type: object}
+
+- name: reasoning fields sent back
+  reason: Those servers expect their reasoning back on the assistant's message.
+  sides: [write, accept]
+  schemas: [ChatCompletionRequestAssistantMessage]
+  add: *reasoning
+
+- name: signatures on calls
+  reason: Gemini signs a tool call in its extra_content, and needs the signature back.
+  sides: [write, read, accept, emit]
+  schemas:
+    - ChatCompletionMessageToolCall
+    - ChatCompletionMessageCustomToolCall
+    - ChatCompletionMessageToolCallChunk
+  add:
+    extra_content: {type: object}
+
+- name: thinking parts
+  reason: Mistral puts reasoning in the content, as a part.
+  sides: [write, read, accept, emit]
+  define:
+    ChatCompletionTextPart:
+      properties: {type: {const: text}, text: {type: string}}
+      required: [type, text]
+    ChatCompletionThinkingPart:
+      properties:
+        type: {const: thinking}
+        thinking: {type: array, items: {$ref: ChatCompletionTextPart}}
+      required: [type, thinking]
+
+- name: content as parts
+  reason: Mistral's reasoning models answer with a list of parts.
+  sides: [read, emit]
+  define:
+    ChatCompletionContentPart:
+      anyOf: [{$ref: ChatCompletionTextPart}, {$ref: ChatCompletionThinkingPart}]
+  schemas: [ChatCompletionResponseMessage, ChatCompletionStreamResponseDelta]
+  retype:
+    content:
+      anyOf: [{type: string}, {type: array, items: {$ref: ChatCompletionContentPart}}]
+      nullable: true
+
+- name: thinking parts sent back
+  reason: Mistral takes its reasoning back in the form in which it sent it.
+  sides: [write, accept]
+  schemas: [ChatCompletionRequestAssistantMessageContentPart]
+  members: [ChatCompletionThinkingPart]
+
+- name: streamed annotations
+  reason: Search models stream their citations, which the spec lists only on a whole message.
+  sides: [emit]
+  schemas: [ChatCompletionStreamResponseDelta]
+  add:
+    annotations: {type: array, items: {$ref: ChatCompletionResponseMessageAnnotation}}
+
+- name: streamed custom calls
+  reason: Calls to custom tools are streamed, though the spec's chunk knows only functions.
+  sides: [emit]
+  schemas: [ChatCompletionMessageToolCallChunk]
+  add:
+    custom: {properties: {name: {type: string}, input: {type: string}}}
+  retype:
+    type: {enum: [function, custom]}
+
+- name: one tool call
+  reason: Mistral leaves out a call's type, so one Struct reads every kind, whole or streamed.
+  sides: [read]
+  schemas: [ChatCompletionMessageToolCall]
+  add:
+    index: {type: integer}
+    custom: {$ref: ChatCompletionMessageCustomToolCallCustom}
+
+- name: one list of tool calls
+  reason: Goes with "one tool call".
+  sides: [read]
+  schemas: [ChatCompletionResponseMessage]
+  retype:
+    tool_calls: {type: array, items: {$ref: ChatCompletionMessageToolCall}}
+
+- name: arguments as an object
+  reason: Some servers send a call's arguments parsed.
+  sides: [read]
+  schemas: [ChatCompletionMessageToolCallFunction, ChatCompletionResponseMessageFunctionCall]
+  retype: {arguments: {}}
+
+- name: one choice
+  reason: A delta is a partial message, and some servers put a whole message in a stream.
+  sides: [read]
+  schemas: [CreateChatCompletionResponseChoice]
+  add:
+    delta: {$ref: ChatCompletionResponseMessage}
+
+- name: one list of choices
+  reason: Goes with "one choice".
+  sides: [read]
+  schemas: [CreateChatCompletionStreamResponse]
+  retype:
+    choices: {type: array, items: {$ref: CreateChatCompletionResponseChoice}}
+
+- name: usage in a choice
+  reason: Kimi reports usage inside the last choice.
+  sides: [read]
+  schemas: [CreateChatCompletionResponseChoice]
+  add:
+    usage: {$ref: CompletionUsage}
+
+- name: errors in an answer
+  reason: OpenRouter and vLLM report failures inside an HTTP 200.
+  sides: [read]
+  schemas:
+    - CreateChatCompletionResponse
+    - CreateChatCompletionStreamResponse
+    - CreateChatCompletionResponseChoice
+  add:
+    error: {$ref: Error}
+  raw: [error, usage]
+
+- name: Groq's envelope
+  reason: Groq reports a stream's usage, and why it stopped early, under x_groq.
+  sides: [read]
+  define:
+    GroqExtension:
+      properties: {id: {type: string}, usage: {$ref: CompletionUsage}, error: {}}
+  schemas: [CreateChatCompletionResponse, CreateChatCompletionStreamResponse]
+  add:
+    x_groq: {$ref: GroqExtension}
+
+- name: raw parts of Groq's envelope
+  reason: They are read by the same code as the usage and error at the top level.
+  sides: [read]
+  schemas: [GroqExtension]
+  raw: [usage, error]

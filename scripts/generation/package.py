@@ -1,0 +1,73 @@
+"""Builds the generated packages from contracts and overlays."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import overlay
+from .apis import Api, Side
+from .checkout import Checkout, write_text
+from .formatting import format_all
+from .naming import name_all
+from .normalise import normalise
+from .render import HEADER, render
+from .schema import Schemas, closure
+
+
+@dataclass(frozen=True, slots=True)
+class Package:
+    """The schemas of one API: as upstream has them, and as each module does."""
+
+    api: Api
+    upstream: Schemas
+    sides: Mapping[Side, Schemas]
+
+
+def upstream_schemas(contract: Mapping[str, Any]) -> Schemas:
+    """Return a contract's schemas in normal form, each with a name."""
+    return name_all(normalise(contract["components"]["schemas"]))
+
+
+def assemble(api: Api, contract: Mapping[str, Any], checkout: Checkout) -> Package:
+    """Apply the checkout's overlays to a contract."""
+    upstream = upstream_schemas(contract)
+    sides = {}
+    for side in api.sides:
+        schemas, defined = overlay.apply(checkout.overlays(api), side, upstream)
+        sides[side] = closure([*api.roots(side), *defined], schemas.get)
+    return Package(api, upstream, sides)
+
+
+def sources(packages: Iterable[Package]) -> dict[str, str]:
+    """Return the text of every generated file, by its path inside `turnwire_schemas`."""
+    files = {"__init__.py": f'{HEADER}"""Wire types, with one package for each API."""\n'}
+    for package in packages:
+        api = package.api
+        files[f"{api.name}/__init__.py"] = f'{HEADER}"""The wire types of {api.title}."""\n'
+        for side, schemas in package.sides.items():
+            files[f"{api.name}/{side}.py"] = render(api, side, schemas)
+    return format_all(files) | {"py.typed": ""}
+
+
+def on_disk(checkout: Checkout) -> dict[str, str]:
+    """Return what `sources` gave when the checkout was last generated."""
+    paths = [*checkout.packages.rglob("*.py"), *checkout.packages.glob("py.typed")]
+    return {
+        path.relative_to(checkout.packages).as_posix(): path.read_text(encoding="utf-8")
+        for path in paths
+    }
+
+
+def stale(files: Mapping[str, str], checkout: Checkout) -> list[str]:
+    """Return the paths that are missing, different or left over."""
+    found = on_disk(checkout)
+    return sorted(path for path in {*files, *found} if files.get(path) != found.get(path))
+
+
+def write(files: Mapping[str, str], checkout: Checkout) -> None:
+    """Make the checkout hold exactly these generated files."""
+    for path in stale(files, checkout):
+        if path in files:
+            write_text(checkout.packages / path, files[path])
+        else:
+            (checkout.packages / path).unlink()
