@@ -15,6 +15,11 @@ from typing import Protocol
 
 from turnwire._vocabulary.cancel import CancelToken
 
+READ_SIZE = 64 * 1024
+"""How many bytes to ask of a socket or a decompressor at once."""
+
+DRAIN_SECONDS = 0.05
+
 
 @dataclass(frozen=True, slots=True)
 class HttpRequest:
