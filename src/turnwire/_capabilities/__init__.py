@@ -1,0 +1,1 @@
+"""What is known about models and servers, and the route that follows from it."""

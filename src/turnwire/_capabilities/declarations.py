@@ -1,0 +1,32 @@
+"""What users declare about their own models and servers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import msgspec
+
+from turnwire._capabilities.models import ModelDeclaration, ModelLookUp, ModelTable
+from turnwire._capabilities.servers import ServerTable
+from turnwire._capabilities.tables import check_row, read_toml
+from turnwire._vocabulary.errors import ConfigError
+
+Capabilities: TypeAlias = Mapping[str, ModelDeclaration] | ModelLookUp | str | os.PathLike[str]
+
+
+class _File(msgspec.Struct):
+    models: dict[str, object] = {}
+    servers: dict[str, object] = {}
+
+
+def load_tables(capabilities: Capabilities | None) -> tuple[ModelTable, ServerTable]:
+    if capabilities is None or isinstance(capabilities, Mapping) or callable(capabilities):
+        return ModelTable(capabilities), ServerTable({})
+    document = read_toml(capabilities)
+    try:
+        file = check_row(document, _File, _File.__struct_fields__, "The file")
+        return ModelTable(file.models), ServerTable(file.servers)
+    except ConfigError as error:
+        raise ConfigError(f"In {os.fspath(capabilities)!r}: {error}") from error

@@ -1,0 +1,150 @@
+"""What a model takes: the built-in table, with users' declarations merged over it."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
+from typing import Literal, TypeAlias, TypedDict, assert_never
+
+import msgspec
+
+from turnwire._capabilities.tables import built_in, check_row
+from turnwire._vocabulary.errors import ConfigError
+
+_log = logging.getLogger("turnwire")
+
+Condition: TypeAlias = Literal["always", "never", "without_effort", "effort_none"]
+
+
+class ModelDeclaration(TypedDict, total=False):
+    """Facts about a model. They are merged over what turnwire knows of it.
+
+    Attributes:
+        base: A known model to start from, as an Azure deployment's name needs.
+        reasoning: It returns reasoning to replay, and so goes to Responses.
+        responses_only: It does not exist on Chat Completions.
+        efforts: The efforts that it takes. Empty means none at all.
+        sampling: When it takes temperature, top_p and penalties. `"without_effort"` means with no
+            effort or with `none`; `"effort_none"` means only with `none` spelled out.
+        chat_tools: When it takes tools on Chat Completions, in the same terms.
+        summary: It can summarise its reasoning.
+    """
+
+    base: str
+    reasoning: bool
+    responses_only: bool
+    efforts: Sequence[str]
+    sampling: Condition
+    chat_tools: Condition
+    summary: bool
+
+
+ModelLookUp: TypeAlias = Callable[[str], ModelDeclaration | None]
+
+
+class ModelFacts(msgspec.Struct, frozen=True, kw_only=True):
+    """One row of the table. The defaults are those of an unknown model."""
+
+    match: str = ""
+    reasoning: bool = False
+    responses_only: bool = False
+    efforts: tuple[str, ...] | None = None
+    sampling: Condition = "always"
+    chat_tools: Condition = "always"
+    summary: bool = True
+
+    @property
+    def known(self) -> bool:
+        return bool(self.match)
+
+    def takes_sampling(self, effort: str | None) -> bool:
+        return _holds(self.sampling, effort)
+
+    def takes_chat_tools(self, effort: str | None) -> bool:
+        return _holds(self.chat_tools, effort)
+
+
+class ModelTable:
+    def __init__(self, declared: Mapping[str, object] | ModelLookUp | None = None) -> None:
+        self._look_up: ModelLookUp = declared if callable(declared) else self._find
+        rows = declared.items() if isinstance(declared, Mapping) else ()
+        self._declared = {name.strip().lower(): _check(name, row) for name, row in rows}
+
+    def facts(self, model: str) -> ModelFacts:
+        try:
+            declaration = self._look_up(model)
+            if declaration is None:
+                return _built_in_facts(model)
+            return _merge(model, _check(model, declaration))
+        except Exception as error:
+            _log.warning("The capabilities look-up for %r raised %s.", model, type(error).__name__)
+            return ModelFacts()
+
+    def _find(self, model: str) -> ModelDeclaration | None:
+        if not self._declared:
+            return None
+        names = (model.lower(), _family_name(model))
+        exact = (self._declared[name] for name in names if name in self._declared)
+        matching = (
+            row
+            for pattern, row in self._declared.items()
+            if any(fnmatchcase(name, pattern) for name in names)
+        )
+        return next(exact, next(matching, None))
+
+
+def _check(name: str, row: object) -> ModelDeclaration:
+    where = f"The declaration of the model {name!r}"
+    if isinstance(row, Mapping) and any(isinstance(value, Mapping) for value in row.values()):
+        raise ConfigError(
+            f'{where} holds another table. In TOML, quote a name with dots: [models."my-1.5b"].'
+        )
+    checked = check_row(row, ModelDeclaration, ModelDeclaration.__annotations__, where)
+    if "base" in checked and not _built_in_facts(checked["base"]).known:
+        raise ConfigError(
+            f"{where} has the base {checked['base']!r}, which is not a model that turnwire knows. "
+            "Name one that it does, or state the facts themselves."
+        )
+    return checked
+
+
+def _merge(model: str, declaration: ModelDeclaration) -> ModelFacts:
+    base = msgspec.structs.asdict(_built_in_facts(declaration.get("base", model)))
+    return msgspec.convert({**base, **declaration, "match": model}, ModelFacts)
+
+
+@lru_cache(maxsize=512)
+def _built_in_facts(model: str) -> ModelFacts:
+    name = _family_name(model)
+    if len(name) > 200:  # no real name is, and the patterns are not linear
+        return ModelFacts()
+    return next((row for row in _rows() if re.fullmatch(row.match, name)), ModelFacts())
+
+
+@cache
+def _rows() -> list[ModelFacts]:
+    return msgspec.convert(built_in("models"), list[ModelFacts])
+
+
+def _family_name(model: str) -> str:
+    name = model.strip().lower()
+    if name.startswith("ft:"):
+        name = name.split(":")[1]
+    return re.sub(r"-(\d{4}-\d\d-\d\d|\d{8})$", "", name)
+
+
+def _holds(condition: Condition, effort: str | None) -> bool:
+    match condition:
+        case "always":
+            return True
+        case "never":
+            return False
+        case "without_effort":
+            return effort in (None, "none")
+        case "effort_none":
+            return effort == "none"
+        case _:
+            assert_never(condition)

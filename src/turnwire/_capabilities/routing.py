@@ -1,0 +1,41 @@
+"""Which endpoint a request goes to, and why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from turnwire._capabilities.models import ModelFacts
+from turnwire._capabilities.servers import ServerProfile
+from turnwire._vocabulary.parts import Endpoint
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    endpoint: Endpoint
+    reason: str
+    model: str
+    facts: ModelFacts
+    server: ServerProfile
+
+
+def choose_route(
+    model: str, facts: ModelFacts, server: ServerProfile, forced: Endpoint | None
+) -> Route:
+    endpoint: Endpoint = "chat"
+    if forced is not None:
+        endpoint, reason = forced, f"the endpoint is set to {forced!r}"
+    elif not facts.known:
+        reason = f"{model!r} is not a known model, and most servers speak Chat Completions"
+    elif not wants_responses(facts):
+        reason = f"{model!r} returns no reasoning to replay"
+    elif not server.responses:
+        reason = f"the server profile {server.name!r} does not offer Responses"
+    elif facts.responses_only:
+        endpoint, reason = "responses", f"{model!r} exists only on Responses"
+    else:
+        endpoint, reason = "responses", f"{model!r} returns reasoning that only Responses carries"
+    return Route(endpoint, reason, model, facts, server)
+
+
+def wants_responses(facts: ModelFacts) -> bool:
+    return facts.reasoning or facts.responses_only

@@ -1,0 +1,107 @@
+"""How a server's dialect differs from the plain one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from turnwire._capabilities.tables import built_in, check_row
+from turnwire._vocabulary.errors import ConfigError
+from turnwire._vocabulary.spelling import hint
+
+ReasoningField: TypeAlias = Literal[
+    "reasoning_content", "reasoning", "reasoning_details", "extra_content", "thinking"
+]
+
+
+class ServerProfile(msgspec.Struct, frozen=True, kw_only=True):
+    """A server's dialect. The defaults are the plain profile, which unknown hosts get.
+
+    Attributes:
+        hosts: Patterns such as `*.example.com` or `*:11434` that choose this profile.
+        api_path: Added to a base URL on one of `hosts` that has no path.
+        needs_key: Calling one of `hosts` without a key is a mistake.
+        key_header: Where a string key goes. A callable's token is always a bearer token.
+        responses: The server offers `/responses`.
+        output_limit: Chat's name for the output limit. By default it follows from the model.
+        stream_options: Chat streams may be asked for their usage.
+        send_reasoning: The Chat fields in which reasoning may go back. By default, any. It only
+            ever goes back in the field that it came in.
+        missing_reasoning: The `reasoning_content` for a turn with calls and no reasoning, where
+            the server demands the field.
+        missing_signature: The thought signature for such a turn, where the server demands one.
+        custom_tools: Chat takes free-text tools. Otherwise they are sent as functions.
+        chat_call_id: A regular expression for the call ids that Chat takes. Others are replaced
+            by nine letters and digits.
+    """
+
+    name: str = "plain"
+    hosts: Sequence[str] = ()
+    api_path: str = ""
+    needs_key: bool = False
+    key_header: str = "authorization"
+    responses: bool = True
+    output_limit: Literal["max_tokens", "max_completion_tokens"] | None = None
+    stream_options: bool = True
+    send_reasoning: Sequence[ReasoningField] | None = None
+    missing_reasoning: str | None = None
+    missing_signature: str | None = None
+    custom_tools: bool = False
+    chat_call_id: str = ".{1,64}"
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.chat_call_id)
+        except re.error as error:
+            raise ConfigError(f"chat_call_id is not a regular expression: {error}") from error
+
+
+class ServerTable:
+    def __init__(self, declared: Mapping[str, object]) -> None:
+        ours = _built_in_profiles()
+        theirs = {name.lower(): _merge(name.lower(), row, ours) for name, row in declared.items()}
+        # The user's come first, and so win a host.
+        self._profiles = theirs | {name: row for name, row in ours.items() if name not in theirs}
+
+    def named(self, name: str) -> ServerProfile:
+        return _named(name, self._profiles)
+
+    def for_host(self, hostname: str, port: int | None) -> ServerProfile:
+        for profile in self._profiles.values():
+            for pattern in profile.hosts:
+                if fnmatchcase(f"{hostname}:{port}" if ":" in pattern else hostname, pattern.lower()):
+                    return profile
+        return self._profiles["plain"]
+
+
+def _named(name: str, profiles: Mapping[str, ServerProfile]) -> ServerProfile:
+    for known, profile in profiles.items():
+        if _plain_spelling(known) == _plain_spelling(name):
+            return profile
+    raise ConfigError(f"There is no server profile called {name!r}. {hint(name, profiles)}")
+
+
+def _plain_spelling(name: str) -> str:
+    return re.sub(r"[\s._-]", "", name.lower())
+
+
+def _merge(name: str, row: object, known: Mapping[str, ServerProfile]) -> ServerProfile:
+    where = f"The declaration of the server {name!r}"
+    keys = {*ServerProfile.__struct_fields__, "base"} - {"name"}
+    fields = dict(check_row(row, dict[str, object], keys, where))
+    base = known.get(name, ServerProfile())
+    if "base" in fields:
+        base = msgspec.structs.replace(_named(str(fields.pop("base")), known), hosts=())
+    merged = {**msgspec.structs.asdict(base), **fields, "name": name}
+    return check_row(merged, ServerProfile, merged, where)
+
+
+@cache
+def _built_in_profiles() -> dict[str, ServerProfile]:
+    rows = msgspec.convert(built_in("servers"), dict[str, object])
+    return {name: _merge(name, row, {}) for name, row in {**rows, "plain": {}}.items()}

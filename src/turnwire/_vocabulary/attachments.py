@@ -1,0 +1,109 @@
+"""Files, bytes and URLs as parts of a message."""
+
+from __future__ import annotations
+
+import base64
+import os
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+from turnwire._vocabulary import media_types
+from turnwire._vocabulary.errors import ConversionError
+from turnwire._vocabulary.parts import Document, Image, Pdf
+
+_MAX_BYTES = 50 * 1024 * 1024
+_BINARY_TYPES = media_types.IMAGE_TYPES | {media_types.PDF_TYPE}
+_ATTACHABLE = "Attach a PNG, JPEG, GIF or WebP image, a PDF, or text saved as UTF-8."
+
+
+def attach(
+    source: str | os.PathLike[str] | bytes,
+    *,
+    name: str | None = None,
+    media_type: str | None = None,
+) -> Image | Pdf | Document:
+    """Make a part from a path, from bytes or from a URL, of at most 50 MiB.
+
+    The content decides between an image, a PDF and UTF-8 text. A URL is not fetched but left to
+    the model's server, so there its file extension decides.
+
+    Args:
+        name: The name that the model sees. By default, the file's.
+        media_type: Overrides what is detected.
+
+    Raises:
+        ConversionError: The file cannot be read, or is of no kind that models take.
+    """
+    if isinstance(source, bytes):
+        return _from_bytes(source, name, media_type)
+    if isinstance(source, str) and source[:8].lower().startswith(("http://", "https://", "data:")):
+        return _from_url(source, name, media_type)
+    path = Path(source)
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise ConversionError(f"Cannot attach {str(path)!r}: {error.strerror}.") from error
+    return _from_bytes(data, name or path.name, media_type)
+
+
+def _from_url(url: str, name: str | None, media_type: str | None) -> Image | Pdf:
+    found = media_types.of_data_url(url)
+    if found is None:
+        filename = PurePosixPath(unquote(urlsplit(url).path)).name
+        found, name = _guess_from_name(filename), name or filename or None
+    kind = media_types.essence(media_type or found or "")
+    if kind in _BINARY_TYPES:
+        return _binary_part(url, kind, name)
+    raise ConversionError(
+        "The URL does not name an image or a PDF. If it is one, pass media_type=; "
+        "otherwise download it and attach the file."
+    )
+
+
+def _from_bytes(data: bytes, name: str | None, media_type: str | None) -> Image | Pdf | Document:
+    label = repr(name) if name else "the data"
+    if len(data) > _MAX_BYTES:
+        raise ConversionError(f"Cannot attach {label}: it is over 50 MiB. Attach a part of it.")
+    kind = media_types.essence(media_type) if media_type else _guess_from_content(data) or ""
+    if kind in _BINARY_TYPES:
+        return _binary_part(f"data:{kind};base64,{base64.b64encode(data).decode()}", kind, name)
+    if kind and not media_types.is_text(kind):
+        raise ConversionError(f"Cannot attach {label}: it is {kind}. {_ATTACHABLE}")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConversionError(
+            f"Cannot attach {label}: line {line} is not UTF-8 text. {_ATTACHABLE}"
+        ) from error
+    if "\0" in text:
+        raise ConversionError(f"Cannot attach {label}: it is not UTF-8 text. {_ATTACHABLE}")
+    kind = kind or _guess_from_name(name or "") or ""
+    return Document(
+        text.replace("\r\n", "\n").replace("\r", "\n"),
+        name=name,
+        media_type=kind if media_types.is_text(kind) else "text/plain",
+    )
+
+
+def _binary_part(url: str, kind: str, name: str | None) -> Image | Pdf:
+    return Pdf(url, name=name) if kind == media_types.PDF_TYPE else Image(url)
+
+
+def _guess_from_content(data: bytes) -> str | None:
+    """Recognise images and PDFs only: short signatures of other formats also begin plain text."""
+    import puremagic
+
+    try:
+        found = puremagic.from_string(data, mime=True)
+    except (puremagic.PureError, ValueError):
+        return None
+    return found if found in _BINARY_TYPES else None
+
+
+def _guess_from_name(name: str) -> str | None:
+    import mimetypes
+
+    # Python knows WebP only from 3.13, or as a non-standard type.
+    return mimetypes.guess_type(name, strict=False)[0]

@@ -1,0 +1,100 @@
+"""A history of messages, which is all the state that there is."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from turnwire._vocabulary import saved_format
+from turnwire._vocabulary.atomic_file import write_atomically
+from turnwire._vocabulary.errors import ConversationFileError, ConversionError
+from turnwire._vocabulary.messages import Message, OpaqueMessage, UserMessage
+from turnwire._vocabulary.reply import Reply
+
+if TYPE_CHECKING:
+    from turnwire_schemas.responses.write import InputItem
+
+
+class Conversation:
+    """A system prompt and a list of messages, which can be saved and continued anywhere.
+
+    Attributes:
+        messages: A plain list. Trim or edit it freely: each request repairs its own copy.
+    """
+
+    __slots__ = ("messages", "system")
+
+    def __init__(
+        self, messages: Iterable[str | Message | Reply] = (), *, system: str | None = None
+    ) -> None:
+        self.system = system
+        entries = [messages] if isinstance(messages, str) else messages
+        self.messages: list[Message] = [_as_message(entry) for entry in entries]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Conversation):
+            return NotImplemented
+        return (self.system, self.messages) == (other.system, other.messages)
+
+    def __repr__(self) -> str:
+        return f"<Conversation of {len(self.messages)} messages>"
+
+    def add(self, message: str | Message | Reply, /) -> None:
+        """Append a user's text, any message, or a reply with its reasoning."""
+        self.messages.append(_as_message(message))
+
+    def answer(self, item: InputItem, /) -> None:
+        """Append the answer to a `pending` item, such as an `mcp_approval_response`."""
+        self.messages.append(OpaqueMessage(dict(item)))
+
+    def to_json(self) -> str:
+        """Return the conversation in the saved format."""
+        return saved_format.dump(self.system, self.messages)
+
+    @classmethod
+    def from_json(cls, text: str | bytes, /) -> Conversation:
+        """Read what `to_json` returned, or raise `ConversationFileError`."""
+        return cls._read(text, "the conversation")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file, whole or not at all. A new file is readable only by its owner."""
+        data = self.to_json().encode()
+        try:
+            write_atomically(Path(path).expanduser(), data)
+        except OSError as error:
+            raise ConversationFileError(
+                f"Cannot save to {os.fspath(path)!r}: {error.strerror}. Choose another path."
+            ) from error
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Conversation:
+        """Read a saved file, or raise `ConversationFileError`."""
+        name = repr(os.fspath(path))
+        try:
+            data = Path(path).expanduser().read_bytes()
+        except OSError as error:
+            raise ConversationFileError(f"Cannot load {name}: {error.strerror}.") from error
+        return cls._read(data, name)
+
+    @classmethod
+    def _read(cls, text: str | bytes, name: str) -> Conversation:
+        try:
+            system, messages = saved_format.parse(text)
+        except ValueError as error:
+            raise ConversationFileError(f"Cannot load {name}: {error}") from error
+        return cls(messages, system=system)
+
+
+def _as_message(value: object) -> Message:
+    if isinstance(value, Message):
+        return value
+    if isinstance(value, str):
+        return UserMessage(value)
+    if isinstance(value, Reply):
+        return value.message
+    raise ConversionError(
+        f"A {type(value).__name__} is not a message. Pass a string, a Reply, or a message such as "
+        "UserMessage('text', attach(path)). To answer a pending item, use Conversation.answer."
+    )

@@ -1,0 +1,112 @@
+"""What streams yield.
+
+Each part of a reply is a `PartStart`, its deltas and a `PartEnd`, which share an `index`. Parts
+may overlap. Indexes count from 0 in each reply, in the order in which the parts start.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+
+from turnwire._vocabulary.messages import ToolResult
+from turnwire._vocabulary.parts import Endpoint, Part, ToolCall
+from turnwire._vocabulary.reply import Reply
+from turnwire._vocabulary.wire import decode, read_wire
+
+if TYPE_CHECKING:
+    from turnwire_schemas.chat.read import CreateChatCompletionStreamResponse
+    from turnwire_schemas.responses.read import ResponseStreamEvent
+
+
+class Event(Struct, frozen=True):
+    """The base of all events. The set is open: test for the ones you know, and pass the rest."""
+
+
+class _Delta(Event, frozen=True, kw_only=True, gc=False):
+    index: int = 0
+
+
+class _Section(_Delta, frozen=True, kw_only=True):
+    kind: Literal["summary", "raw"] = "raw"
+    section: int = 0
+
+
+class PartStart(Event, frozen=True, kw_only=True):
+    """A part begins. `part` has its identity, such as a call's name, but no content yet."""
+
+    index: int
+    part: Part
+
+
+class TextDelta(_Delta, frozen=True):
+    """More text for the part at `index`. These join to `reply.text`."""
+
+    text: str
+
+
+class RefusalDelta(_Delta, frozen=True):
+    """More of the refusal at `index`."""
+
+    text: str
+
+
+class ArgumentsDelta(_Delta, frozen=True):
+    """More of the arguments of the tool call at `index`."""
+
+    text: str
+
+
+class ReasoningDelta(_Section, frozen=True):
+    """More reasoning, when `summary` or `stream_reasoning` is set.
+
+    `kind` tells a `"summary"` from `"raw"` reasoning, and `section` numbers the paragraphs.
+    """
+
+    text: str
+
+
+class PartEnd(Event, frozen=True, kw_only=True):
+    """A part is finished, and stands in the reply as `part`."""
+
+    index: int
+    part: Part
+
+
+class ReplyEnd(Event, frozen=True):
+    """One model call has succeeded. A run has one of these for each turn."""
+
+    reply: Reply
+
+
+class ToolStart(Event, frozen=True):
+    """A run is about to call a tool."""
+
+    call: ToolCall
+
+
+class ToolEnd(Event, frozen=True):
+    """A run has added a call's result. A call that never ran has this but no `ToolStart`."""
+
+    call: ToolCall
+    result: ToolResult
+
+
+class WireEvent(Event, frozen=True, kw_only=True):
+    """A server's own event, with `wire_events=True`. It comes before the events made from it."""
+
+    endpoint: Endpoint
+    data: bytes
+
+    @property
+    def value(self) -> ResponseStreamEvent | CreateChatCompletionStreamResponse | None:
+        """The event in its generated type, or None if the spec does not have it."""
+        if self.endpoint == "chat":
+            from turnwire_schemas.chat.read import CreateChatCompletionStreamResponse
+
+            return decode(self.data, CreateChatCompletionStreamResponse)
+
+        from turnwire_schemas.responses.read import RESPONSE_STREAM_EVENT
+
+        return read_wire(self.data, RESPONSE_STREAM_EVENT)

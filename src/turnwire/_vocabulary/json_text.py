@@ -1,0 +1,36 @@
+"""JSON as models and servers really write it, lone surrogates included."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import msgspec
+
+JsonObject: TypeAlias = Mapping[str, object]
+
+
+def parse_json(text: str | bytes | msgspec.Raw) -> object:
+    """Parse any JSON value, or raise `ValueError`."""
+    try:
+        try:
+            return msgspec.json.decode(text)
+        except (msgspec.DecodeError, UnicodeError):
+            # msgspec refuses a whole document for half an emoji; the standard parser does not.
+            return json.loads(text if isinstance(text, str) else str(text, "utf-8", "replace"))
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+
+
+def parse_object(text: str | bytes | msgspec.Raw) -> dict[str, object]:
+    """Parse a JSON object, or raise `ValueError`."""
+    value = parse_json(text)
+    if not isinstance(value, dict):
+        raise ValueError("it is JSON, but not an object")
+    return value
+
+
+def mend_surrogates(text: str) -> str:
+    """Join the halves of surrogate pairs, and turn lone ones into U+FFFD."""
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")

@@ -1,0 +1,170 @@
+"""What messages are made of."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal, TypeAlias
+
+from turnwire._vocabulary.errors import ToolArgumentsError
+from turnwire._vocabulary.json_text import JsonObject, parse_json
+
+Endpoint: TypeAlias = Literal["responses", "chat"]
+
+
+class Part:
+    """The base of all parts. The set is open: test for the ones you know, and pass the rest."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Citation:
+    """A source that a piece of text rests on. `start` and `end` count in that `Text` part."""
+
+    type: str
+    url: str | None = None
+    title: str | None = None
+    file_id: str | None = None
+    filename: str | None = None
+    container_id: str | None = None
+    start: int | None = None
+    end: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Text(Part):
+    """Text. In a reply, `phase` may tell `"commentary"` from the `"final_answer"`."""
+
+    text: str
+    _: KW_ONLY
+    phase: str | None = None
+    citations: tuple[Citation, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Image(Part):
+    """A PNG, JPEG, GIF or WebP image, at a web or `data:` URL. `attach` makes one from a file."""
+
+    url: str
+    _: KW_ONLY
+    detail: Literal["auto", "low", "high", "original"] | None = None
+
+    def __repr__(self) -> str:
+        return f"Image({_shorten(self.url)!r})"
+
+
+@dataclass(frozen=True, slots=True)
+class Pdf(Part):
+    """A PDF, at a web or `data:` URL. `attach` makes one from a file."""
+
+    url: str
+    _: KW_ONLY
+    name: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Pdf({_shorten(self.url)!r}, name={self.name!r})"
+
+
+@dataclass(frozen=True, slots=True)
+class Document(Part):
+    """A text file. It is sent inline, under a header line if it has a name."""
+
+    text: str
+    _: KW_ONLY
+    name: str | None = None
+    media_type: str = "text/plain"
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal(Part):
+    """The model's words when it declines to answer."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall(Part):
+    """A model's request to run one of your tools.
+
+    Attributes:
+        id: What the `ToolResult` must name.
+        arguments: Exactly what the model wrote: JSON, or free text for a custom tool.
+        caller: The server-side program that made the call, where it was not the model itself.
+    """
+
+    id: str
+    name: str
+    arguments: str
+    _: KW_ONLY
+    kind: Literal["function", "custom"] = "function"
+    namespace: str | None = None
+    caller: JsonObject | None = field(default=None, hash=False)
+
+    @property
+    def args(self) -> dict[str, object]:
+        """The parsed arguments, without those that are null. A custom tool's are `{"input": …}`.
+
+        Raises:
+            ToolArgumentsError: They are not a JSON object.
+        """
+        return {name: value for name, value in written_args(self).items() if value is not None}
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a part came from, and so the only place that it can be sent back to."""
+
+    endpoint: Endpoint
+    host: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reasoning(Part):
+    """A model's reasoning, kept so that it can be sent back.
+
+    Attributes:
+        text: The reasoning itself, from servers that show it.
+        summary: The paragraphs of its summary, if one was asked for.
+        item: What the server sent, unchanged. This is what goes back.
+    """
+
+    text: str = ""
+    summary: tuple[str, ...] = ()
+    item: JsonObject = field(default_factory=dict, repr=False, hash=False)
+    origin: Origin | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OpaqueItem(Part):
+    """Any other item of a reply, such as a hosted tool's. `read_wire` gives its generated type.
+
+    Attributes:
+        item: What the server sent, unchanged. This is what goes back.
+        pending_id: If the item waits for you, the id that your answer must name.
+    """
+
+    type: str
+    item: JsonObject = field(repr=False, hash=False)
+    origin: Origin | None = None
+    pending_id: str | None = None
+
+
+def written_args(call: ToolCall) -> dict[str, object]:
+    """Parse a call's arguments, nulls included."""
+    if call.kind == "custom":
+        return {"input": call.arguments}
+    try:
+        value = parse_json(call.arguments) if call.arguments.strip() else None
+    except ValueError as error:
+        raise ToolArgumentsError(
+            f"The arguments for {call.name!r} are not valid JSON: {error}. Send one JSON object."
+        ) from error
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise ToolArgumentsError(f"The arguments for {call.name!r} must be one JSON object.")
+    return value
+
+
+def _shorten(url: str) -> str:
+    return url if len(url) <= 100 else url[:99] + "…"

@@ -1,0 +1,112 @@
+"""What one model call returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from turnwire._vocabulary.messages import AssistantMessage, StopReason
+from turnwire._vocabulary.notices import Notice
+from turnwire._vocabulary.parts import (
+    Citation,
+    Endpoint,
+    OpaqueItem,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+)
+
+if TYPE_CHECKING:
+    from turnwire_schemas.chat.read import (
+        CreateChatCompletionResponse,
+        CreateChatCompletionStreamResponse,
+    )
+    from turnwire_schemas.responses.read import Response
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    """Token counts, 0 where the server gave none. They add with `+`.
+
+    Reasoning tokens are part of the output, and cached tokens part of the input.
+    """
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+    reasoning_tokens: int = 0
+    cached_tokens: int = 0
+
+    def __post_init__(self) -> None:
+        total = max(self.total_tokens, self.input_tokens + self.output_tokens)
+        object.__setattr__(self, "total_tokens", total)
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            total_tokens=self.total_tokens + other.total_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reply:
+    """One answer from a model. Replies are equal when their message, usage and source are.
+
+    Attributes:
+        message: All the parts, in order. This is what `Conversation.add` keeps.
+        model: The name that the server gave, or else the one that was asked for.
+        notices: What was left out or repaired.
+        request_id: The server's id for the request, for its support staff.
+        wire: The server's response in its generated type. A Chat stream has no whole response,
+            so there it is the last chunk.
+    """
+
+    message: AssistantMessage
+    endpoint: Endpoint
+    model: str
+    usage: Usage = Usage()
+    notices: tuple[Notice, ...] = field(default=(), compare=False)
+    request_id: str | None = field(default=None, compare=False)
+    wire: Response | CreateChatCompletionResponse | CreateChatCompletionStreamResponse | None = (
+        field(default=None, compare=False, repr=False)
+    )
+
+    @property
+    def stop_reason(self) -> StopReason:
+        """Why the model stopped."""
+        return self.message.stop_reason or StopReason.UNKNOWN
+
+    @property
+    def text(self) -> str:
+        """All the text, without reasoning or refusals."""
+        return self.message.text
+
+    @property
+    def refusal(self) -> str | None:
+        """The model's words if it declined to answer."""
+        return "".join(p.text for p in self.message.parts if isinstance(p, Refusal)) or None
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The function and custom calls, in order."""
+        return [part for part in self.message.parts if isinstance(part, ToolCall)]
+
+    @property
+    def pending(self) -> list[OpaqueItem]:
+        """The other items that wait for you. Answer them with `Conversation.answer`."""
+        return [p for p in self.message.parts if isinstance(p, OpaqueItem) and p.pending_id]
+
+    @property
+    def reasoning(self) -> list[Reasoning]:
+        """The reasoning parts. It is normal for there to be none."""
+        return [part for part in self.message.parts if isinstance(part, Reasoning)]
+
+    @property
+    def citations(self) -> list[Citation]:
+        """The sources of all the text."""
+        texts = (part for part in self.message.parts if isinstance(part, Text))
+        return [citation for text in texts for citation in text.citations]

@@ -1,0 +1,180 @@
+"""The JSON that a conversation is saved as.
+
+Each message and part is an object of its class's fields, without those at their defaults, tagged
+by the key `message` or `part`. Files must open for ever: when a field is added or renamed, raise
+`VERSION` and bring older documents up to date in `parse`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
+
+import msgspec
+
+from turnwire._vocabulary.errors import ConversionError
+from turnwire._vocabulary.messages import (
+    AssistantMessage,
+    Message,
+    OpaqueMessage,
+    StopReason,
+    SystemMessage,
+    ToolResult,
+    UserMessage,
+)
+from turnwire._vocabulary.parts import (
+    Document,
+    Image,
+    OpaqueItem,
+    Part,
+    Pdf,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+)
+from turnwire._vocabulary.spelling import hint
+
+FORMAT = "turnwire.conversation"
+VERSION = 1
+
+T = TypeVar("T")
+
+_MESSAGES: Mapping[str, type[Message]] = {
+    "system": SystemMessage,
+    "user": UserMessage,
+    "assistant": AssistantMessage,
+    "tool_result": ToolResult,
+    "opaque": OpaqueMessage,
+}
+_PARTS: Mapping[str, type[Part]] = {
+    "text": Text,
+    "image": Image,
+    "pdf": Pdf,
+    "document": Document,
+    "refusal": Refusal,
+    "tool_call": ToolCall,
+    "reasoning": Reasoning,
+    "opaque": OpaqueItem,
+}
+_TAGS: Mapping[type, tuple[str, str]] = {
+    **{cls: ("message", tag) for tag, cls in _MESSAGES.items()},
+    **{cls: ("part", tag) for tag, cls in _PARTS.items()},
+}
+_REMEDY = "Mend it, or restore a copy."
+
+
+class _Saved(msgspec.Struct, forbid_unknown_fields=True):
+    format: str
+    version: int
+    messages: list[object]
+    system: str | None = None
+
+
+class _User(msgspec.Struct):
+    parts: list[object]
+
+
+class _Assistant(_User):
+    stop_reason: StopReason | None = None
+
+
+class _Result(_User):
+    call_id: str
+    is_error: bool = False
+
+
+def dump(system: str | None, messages: Iterable[Message]) -> str:
+    saved = {"format": FORMAT, "version": VERSION, "system": system, "messages": list(messages)}
+    try:
+        text = json.dumps(saved, default=_as_object, ensure_ascii=False, indent=2)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConversionError(f"The conversation cannot be saved: {error}.") from error
+    # A lone surrogate has no UTF-8 form, and this spells it as JSON does.
+    return text.encode("utf-8", "backslashreplace").decode() + "\n"
+
+
+def parse(text: str | bytes) -> tuple[str | None, list[Message]]:
+    """Return the system prompt and the messages, or raise `ValueError` with cause and remedy."""
+    try:
+        document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except UnicodeDecodeError as error:
+        raise ValueError("it is not UTF-8 text. Save it again as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        cause = f"it is not valid JSON ({error})" if text.strip() else "it is empty"
+        raise ValueError(f"{cause}. {_REMEDY}") from error
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f'it lacks "format": "{FORMAT}". Only what turnwire saved can be loaded.')
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(
+            f"it has format version {version}, which is newer than this turnwire reads "
+            f"({VERSION}). Upgrade turnwire."
+        )
+    if version != VERSION:
+        raise ValueError(f"its format version is {version!r}, and not {VERSION}. {_REMEDY}")
+    try:
+        saved = msgspec.convert(document, _Saved)
+        return saved.system, _each(saved.messages, "messages", _message)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise ValueError(f"it is damaged: {str(error).rstrip('.')}. {_REMEDY}") from error
+
+
+def _as_object(value: object) -> dict[str, object]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    tag = _TAGS.get(type(value))
+    is_foreign = tag is None and isinstance(value, Message | Part)
+    if is_foreign or not dataclasses.is_dataclass(value):
+        raise TypeError(f"the format has no place for a {type(value).__name__}")
+    saved: dict[str, object] = dict([tag]) if tag else {}
+    for field in dataclasses.fields(value):
+        if (entry := getattr(value, field.name)) != field.default:
+            saved[field.name] = entry
+    return saved
+
+
+def _each(entries: list[object], name: str, read: Callable[[object], T]) -> list[T]:
+    values = []
+    for position, entry in enumerate(entries):
+        try:
+            values.append(read(entry))
+        except (ValueError, msgspec.ValidationError) as error:
+            raise ValueError(f"in {name}[{position}], {error}") from error
+    return values
+
+
+def _message(entry: object) -> Message:
+    cls, fields = _untag(entry, "message", _MESSAGES)
+    if cls is UserMessage:
+        return UserMessage(*_each(msgspec.convert(fields, _User).parts, "parts", _part))
+    if cls is AssistantMessage:
+        said = msgspec.convert(fields, _Assistant)
+        return AssistantMessage(*_each(said.parts, "parts", _part), stop_reason=said.stop_reason)
+    if cls is ToolResult:
+        result = msgspec.convert(fields, _Result)
+        return ToolResult(result.call_id, _each(result.parts, "parts", _part) or "", result.is_error)
+    return msgspec.convert(fields, cls)
+
+
+def _part(entry: object) -> Part:
+    cls, fields = _untag(entry, "part", _PARTS)
+    return msgspec.convert(fields, cls)
+
+
+def _untag(
+    entry: object, key: str, classes: Mapping[str, type[T]]
+) -> tuple[type[T], dict[str, object]]:
+    fields = dict(msgspec.convert(entry, dict[str, object]))
+    tag = fields.pop(key, None)
+    if not isinstance(tag, str) or tag not in classes:
+        raise ValueError(f'"{key}" is {tag!r}. {hint(tag, classes)}')
+    cls = classes[tag]
+    assert dataclasses.is_dataclass(cls)
+    known = [field.name for field in dataclasses.fields(cls)]
+    # Ignoring a key would lose it at the next save.
+    for name in fields.keys() - known:
+        raise ValueError(f"the key {name!r} is unknown. {hint(name, known)}")
+    return classes[tag], fields

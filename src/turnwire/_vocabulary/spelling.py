@@ -1,0 +1,15 @@
+"""Hints for misspelt names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def hint(name: object, known: Iterable[str]) -> str:
+    """Return a sentence that suggests the nearest known name, or lists them all."""
+    from difflib import get_close_matches
+
+    names = sorted(known)
+    if close := get_close_matches(str(name).lower(), names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
