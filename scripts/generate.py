@@ -1,16 +1,55 @@
-"""Generate turnwire_schemas from openapi/."""
+"""Generate the turnwire_schemas packages from openapi/. See docs/regenerating.md."""
 
+import argparse
 import sys
 from pathlib import Path
 
-from generation import package
-from generation.apis import APIS
-from generation.checkout import Checkout, read_json
+from generation import package, upstream
+from generation.apis import APIS, SOURCES
+from generation.checkout import Checkout
+from generation.errors import GenerationError
+from generation.update import update
 
-checkout = Checkout(Path(__file__).resolve().parents[1])
-files = package.sources(
-    package.assemble(api, read_json(checkout.contract(api)), checkout) for api in APIS
-)
-if "--check" in sys.argv:
-    sys.exit(", ".join(package.stale(files, checkout)) or None)
-package.write(files, checkout)
+
+def source_and_location(argument: str) -> tuple[str, str]:
+    """Split `openai=FILE`."""
+    source, _, location = argument.partition("=")
+    if source not in SOURCES or not location:
+        forms = " or ".join(f"{name}=FILE" for name in SOURCES)
+        raise argparse.ArgumentTypeError(f"expected {forms}, not {argument!r}")
+    return source, location
+
+
+def main() -> None:
+    """Run the command."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--check", action="store_true", help="fail if generated/ is stale")
+    mode.add_argument(
+        "--update",
+        action="extend",
+        nargs="+",
+        type=source_and_location,
+        metavar="SOURCE=FILE",
+        help=f"move to a new document and report the drift. SOURCE is {' or '.join(SOURCES)}; "
+        "FILE is a path or URL, of JSON or YAML",
+    )
+    arguments = parser.parse_args()
+    checkout = Checkout(Path(__file__).resolve().parents[1])
+
+    if arguments.update:
+        documents = {source: upstream.read(location) for source, location in arguments.update}
+        print(update(documents, checkout))
+        return
+    files = package.sources(package.load(api, checkout) for api in APIS)
+    if not arguments.check:
+        package.write(files, checkout)
+    elif stale := package.stale(files, checkout):
+        raise GenerationError(f"generated/ is stale ({', '.join(stale)}). Run scripts/generate.py")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except GenerationError as error:
+        sys.exit(f"error: {error}")

@@ -1,4 +1,5 @@
 """Turns upstream OpenAPI documents into the `turnwire_schemas` packages.
 
-upstream -> contract -> normalise -> naming -> overlay -> sides -> render -> generated/
+generating:  contract -> normalise -> naming -> overlay -> structs, tables -> render
+updating:    upstream -> contract -> pairing -> renames, drift, imports, coverage -> report
 """

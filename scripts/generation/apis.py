@@ -7,6 +7,22 @@ from typing import Literal, TypeAlias
 Side: TypeAlias = Literal["write", "read", "accept", "emit"]
 
 
+REQUEST = ("requestBody", "content", "application/json", "schema")
+BODY = ("responses", "200", "content", "application/json", "schema")
+STREAM = ("responses", "200", "content", "text/event-stream", "schema")
+
+
+@dataclass(frozen=True, slots=True)
+class Root:
+    """A schema that a whole body or event has."""
+
+    name: str
+    label: str
+    """What the drift report calls it."""
+    keys: tuple[str, ...] = ()
+    """Where the operation has it, for when upstream does not use our name."""
+
+
 @dataclass(frozen=True, slots=True)
 class Api:
     """One generated package."""
@@ -14,17 +30,20 @@ class Api:
     name: str
     title: str
     source: str
-    request: tuple[str, ...]
-    answer: tuple[str, ...]
+    path: str
+    request: Root
+    answers: tuple[Root, ...]
+    hand_written: str
+    """The folder under src/turnwire whose code handles this API's events and items."""
     sides: tuple[Side, ...] = ("write", "read", "accept", "emit")
-    unnamed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Roots that upstream does not name, with the keys that lead to each."""
     constants: Mapping[str, str] = field(default_factory=dict)
     """Enums whose values `read` lists, by the name of the constant."""
 
-    def roots(self, side: Side) -> tuple[str, ...]:
-        """Return the schemas from which a side's module is reached."""
-        return self.request if side in ("write", "accept") else self.answer
+    def roots(self, side: Side | None = None) -> tuple[Root, ...]:
+        """Return the roots of one side's module, or of them all."""
+        if side is None:
+            return (self.request, *self.answers)
+        return (self.request,) if side in ("write", "accept") else self.answers
 
 
 APIS = (
@@ -32,34 +51,41 @@ APIS = (
         name="responses",
         title="OpenAI's Responses API",
         source="openai",
-        request=("CreateResponse",),
-        answer=("Response", "ResponseStreamEvent", "ErrorResponse"),
+        path="/responses",
+        request=Root("CreateResponse", "request", REQUEST),
+        answers=(
+            Root("Response", "response", BODY),
+            Root("ResponseStreamEvent", "event", STREAM),
+            Root("ErrorResponse", "failure"),
+        ),
+        hand_written="_endpoints/responses",
         constants={"RESPONSE_ERROR_CODES": "ResponseErrorCode"},
     ),
     Api(
         name="chat",
         title="OpenAI's Chat Completions API",
         source="openai",
-        request=("CreateChatCompletionRequest",),
-        answer=(
-            "CreateChatCompletionResponse",
-            "CreateChatCompletionStreamResponse",
-            "ErrorResponse",
+        path="/chat/completions",
+        request=Root("CreateChatCompletionRequest", "request", REQUEST),
+        answers=(
+            Root("CreateChatCompletionResponse", "completion", BODY),
+            Root("CreateChatCompletionStreamResponse", "chunk", STREAM),
+            Root("ErrorResponse", "failure"),
         ),
+        hand_written="_endpoints/chat",
     ),
     Api(
         name="open_responses",
         title="the Open Responses standard",
         source="open-responses",
-        request=("CreateResponseBody",),
-        answer=("ResponseResource", "ResponseStreamEvent"),
+        path="/responses",
+        request=Root("CreateResponseBody", "request", REQUEST),
+        answers=(
+            Root("ResponseResource", "response", BODY),
+            Root("ResponseStreamEvent", "event", STREAM),
+        ),
+        hand_written="gateway",
         sides=("accept", "emit"),
-        unnamed={
-            "ResponseStreamEvent": (
-                *("paths", "/responses", "post", "responses", "200"),
-                *("content", "text/event-stream", "schema"),
-            )
-        },
     ),
 )
 SOURCES = tuple(dict.fromkeys(api.source for api in APIS))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .apis import Api
+from .errors import GenerationError
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,11 @@ class Checkout:
         """The names that upstream has changed."""
         return self.root / "openapi" / "aliases.json"
 
+    @property
+    def library(self) -> Path:
+        """The folder of the hand-written code."""
+        return self.root / "src" / "turnwire"
+
     def contract(self, api: Api) -> Path:
         """Return the path of an API's contract."""
         return self.root / "openapi" / "contracts" / f"{api.name}.json"
@@ -40,8 +46,11 @@ class Checkout:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Return the object in a JSON file, which is empty until the file is first written."""
-    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    """Return the object in a JSON file."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError) as error:
+        raise GenerationError(f"cannot read {path}: {error}. Restore it from git") from error
 
 
 def write_json(path: Path, value: Mapping[str, Any]) -> None:

@@ -16,18 +16,18 @@ STRUCTURAL = frozenset(
 def derive(api: Api, document: Mapping[str, Any]) -> dict[str, Any]:
     """Return an OpenAPI document with the API's names, types and required fields only."""
     upstream = dict(document["components"]["schemas"])
-    for name, keys in api.unnamed.items():
-        node: Any = document
-        for key in keys:
-            node = {str(found): child for found, child in node.items()}.get(key, {})
-        if node:
-            upstream[name] = node
+    for root in api.roots():
+        if root.name not in upstream and root.keys:
+            node: Any = document
+            for key in ("paths", api.path, "post", *root.keys):
+                node = node.get(key, {})
+            upstream[root.name] = node or None
 
     def find(name: str) -> Schema | None:
-        return _structure(upstream[name], name) if name in upstream else None
+        return _structure(upstream[name], name) if upstream.get(name) is not None else None
 
     try:
-        schemas = closure(api.request + api.answer, find)
+        schemas = closure((root.name for root in api.roots()), find)
     except GenerationError as error:
         raise GenerationError(f"{error}. Is this the document of {api.title}?") from error
     return {

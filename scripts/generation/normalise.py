@@ -1,10 +1,14 @@
 """Rewrites the many ways in which OpenAPI spells a type into the normal form of `schema`."""
 
-import re
-
+from .naming import pascal
 from .schema import NULL, REF_PREFIX, Schema, Schemas, map_children, members, ref, union
 
 JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
+# What the generated modules import or define for themselves.
+IMPORTED = frozenset(
+    {"Final", "JsonValue", "Literal", "Mapping", "NotRequired", "Optional", "Raw", "Sequence"}
+    | {"Struct", "TypeAlias", "TypedDict", "Union"}
+)
 
 
 def normalise(contract: Schemas) -> Schemas:
@@ -47,8 +51,8 @@ def normal_form(schema: Schema, source: Schemas) -> Schema:
 
 
 def _identifier(name: str) -> str:
-    joined = re.sub(r"\W", "", name)
-    return joined[:1].upper() + joined[1:]
+    joined = pascal(name)
+    return f"Wire{joined}" if joined in IMPORTED or not joined.isidentifier() else joined
 
 
 def _class(fields: Schemas, required: list[str]) -> Schema:

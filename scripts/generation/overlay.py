@@ -10,7 +10,7 @@ from .apis import Side
 from .errors import GenerationError
 from .naming import name_children, name_inline, pascal
 from .normalise import normal_form
-from .schema import Schema, Schemas, ref, references, union
+from .schema import Schema, Schemas, classes, ref, references, resolve, tags
 
 
 class Overlay(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -62,7 +62,7 @@ def apply(path: Path, side: Side, contract: Schemas) -> tuple[Schemas, list[str]
 def _find(name: str, schemas: Schemas) -> Schema:
     if name not in schemas:
         raise GenerationError(f"there is no schema {name}")
-    return schemas[name]
+    return schemas[resolve(name, schemas)]
 
 
 def _normal(written: Schema, schemas: Schemas) -> Schema:
@@ -76,7 +76,7 @@ def _define(overlay: Overlay, schemas: Schemas) -> None:
         if name in schemas:
             raise GenerationError(f"the schema {name} already exists")
     for name, written in overlay.define.items():
-        schemas[name] = _normal(written, schemas)
+        schemas[name] = _normal(written, schemas)  # first, so that no inline part takes the name
         schemas[name] = name_children(schemas[name], name, schemas)
     for name, original in overlay.partial.items():
         schemas[name] = copy.deepcopy(_find(original, schemas)) | {"required": []}
@@ -106,16 +106,21 @@ def _change_fields(overlay: Overlay, name: str, schemas: Schemas) -> None:
 
 
 def _widen(overlay: Overlay, name: str, schemas: Schemas) -> None:
+    schema = _find(name, schemas)
     for member in overlay.members:
-        _find(member, schemas)
-        if "anyOf" not in schemas[name]:
+        if "anyOf" not in schema:
             raise GenerationError(f"{name} is not a union")
-        if ref(member) in schemas[name]["anyOf"]:
-            raise GenerationError(f"{name} already has the member {member}")
-        schemas[name] = union([schemas[name], ref(member)])
+        taken = {tag for one in classes(schema, schemas) for tag in _type(one, schemas)}
+        if ref(member) in schema["anyOf"] or taken.intersection(_type(member, schemas)):
+            raise GenerationError(f"{name} already has a member of the type of {member}")
+        schema["anyOf"].append(ref(member))
     for value in overlay.values:
-        if "enum" not in schemas[name]:
+        if "enum" not in schema:
             raise GenerationError(f"{name} is not an enum")
-        if value in schemas[name]["enum"]:
+        if value in schema["enum"]:
             raise GenerationError(f"{name} already has the value {value}")
-        schemas[name]["enum"].append(value)
+        schema["enum"].append(value)
+
+
+def _type(name: str, schemas: Schemas) -> list[str]:
+    return tags(_find(name, schemas), "type", schemas)

@@ -6,20 +6,20 @@ from typing import Any
 
 from . import overlay
 from .apis import Api, Side
-from .checkout import Checkout, write_text
+from .checkout import Checkout, read_json, write_text
 from .formatting import format_all
 from .naming import name_all
 from .normalise import normalise
+from .renames import Aliases
 from .render import HEADER, render
-from .schema import Schemas, closure
+from .schema import Schemas, closure, ref
 
 
 @dataclass(frozen=True, slots=True)
 class Package:
-    """The schemas of one API: as upstream has them, and as each module does."""
+    """The schemas of each module of one API."""
 
     api: Api
-    upstream: Schemas
     sides: Mapping[Side, Schemas]
 
 
@@ -28,14 +28,23 @@ def upstream_schemas(contract: Mapping[str, Any]) -> Schemas:
     return name_all(normalise(contract["components"]["schemas"]))
 
 
-def assemble(api: Api, contract: Mapping[str, Any], checkout: Checkout) -> Package:
-    """Apply the checkout's overlays to a contract."""
-    upstream = upstream_schemas(contract)
+def assemble(api: Api, upstream: Schemas, aliases: Aliases, checkout: Checkout) -> Package:
+    """Add the old names and the checkout's overlays to upstream's schemas."""
+    old_names = {old: ref(new) for names in aliases.values() for old, new in names.items()}
     sides = {}
     for side in api.sides:
-        schemas, defined = overlay.apply(checkout.overlays(api), side, upstream)
-        sides[side] = closure([*api.roots(side), *defined], schemas.get)
-    return Package(api, upstream, sides)
+        own = {old: ref(new) for old, new in aliases.get(side, {}).items()}
+        schemas, defined = overlay.apply(checkout.overlays(api), side, old_names | upstream | own)
+        listed = api.constants.values() if side == "read" else ()
+        roots = [*(root.name for root in api.roots(side)), *defined, *own, *listed]
+        sides[side] = closure(roots, schemas.get)
+    return Package(api, sides)
+
+
+def load(api: Api, checkout: Checkout) -> Package:
+    """Assemble a package from what the checkout holds."""
+    upstream = upstream_schemas(read_json(checkout.contract(api)))
+    return assemble(api, upstream, read_json(checkout.aliases).get(api.name, {}), checkout)
 
 
 def sources(packages: Iterable[Package]) -> dict[str, str]:

@@ -80,6 +80,13 @@ def closure(roots: Iterable[str], find: Callable[[str], Schema | None]) -> Schem
     return dict(sorted(found.items()))
 
 
+def resolve(name: str, schemas: Schemas) -> str:
+    """Return the name that this one stands for: itself, unless its schema is only a reference."""
+    while "$ref" in schemas[name]:
+        name = schemas[name]["$ref"]
+    return name
+
+
 def leaves(schema: Schema, schemas: Schemas) -> Iterator[Schema]:
     """Yield what a value may be, seen through unions and aliases. Classes stay references."""
     for member in members(schema):

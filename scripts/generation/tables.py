@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from .schema import Schemas, classes, is_object_union, ref, tags
+from .schema import Schemas, classes, is_object_union, ref, resolve, tags
 
 
 def constant_name(name: str) -> str:
@@ -41,14 +41,14 @@ def tables(name: str, schemas: Schemas) -> dict[str, dict[str, str]]:
     return {key: table for key, table in named.items() if table}
 
 
-def render(schemas: Schemas) -> str:
+def render(schemas: Schemas) -> list[str]:
     """Return the source of every union's alias and tables."""
     lines = []
-    for name, schema in schemas.items():
-        if not is_object_union(schema, schemas):
+    for name in schemas:
+        if not is_object_union(schemas[resolve(name, schemas)], schemas):
             continue
-        lines.append(f"\n{name}: TypeAlias = {' | '.join(classes(schema, schemas))}")
+        lines.append(f"\n{name}: TypeAlias = {' | '.join(classes(ref(name), schemas))}")
         for constant, table in tables(name, schemas).items():
             rows = "".join(f"{tag!r}: {member}," for tag, member in table.items())
             lines.append(f"{constant}: Final[Mapping[str, type[{name}]]] = {{{rows}}}")
-    return "\n".join(lines)
+    return lines
