@@ -1,0 +1,19 @@
+"""A scripted fake server for testing code that calls a model, with no key and no network."""
+
+from turnwire.testing._script import RecordedRequest
+from turnwire.testing._server import FakeServer
+from turnwire.testing._steps import Call, Cut, Drop, Fail, RawResponse, Reject, Stall, Step, Turn
+
+__all__ = [
+    "Call",
+    "Cut",
+    "Drop",
+    "Fail",
+    "FakeServer",
+    "RawResponse",
+    "RecordedRequest",
+    "Reject",
+    "Stall",
+    "Step",
+    "Turn",
+]
