@@ -265,6 +265,12 @@ def test_a_hosted_item_needs_its_reasoning(issued):
     assert "without its required 'reasoning' item" in response.text
 
 
+def test_an_item_scripted_twice_is_accepted_with_its_first_reasoning():
+    server = FakeServer(respond=lambda request: Turn("Cold.", reasoning="Hm.", items=[SEARCH]))
+    first, _ = (post(server, responses(include=["reasoning.encrypted_content"])) for _ in range(2))
+    assert post(server, responses(*first.json()["output"], USER)).status_code == 200
+
+
 @pytest.mark.parametrize(("field", "value"), [("status", "completed"), ("content", None)])
 def test_replayed_reasoning_may_hold_no_status_or_null(issued, field, value):
     server, reasoning = issued

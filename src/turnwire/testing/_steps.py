@@ -91,7 +91,8 @@ class Cut:
 class Stall:
     """Go silent until the client hangs up or the server closes.
 
-    That is before the headers, or if a turn is given, after its start.
+    That is before the headers. If a turn is given, it is after the start of its stream, or after
+    the headers of an answer that is not streamed.
     """
 
     turn: Turn | str | None = None

@@ -12,7 +12,8 @@ class Ledger:
     def __init__(self) -> None:
         self._ciphertexts: set[tuple[str | None, str]] = set()
         self._stored: set[str] = set()
-        self._reasoning_before: dict[str, str] = {}
+        # A script may send one item more than once, each time after other reasoning.
+        self._reasoning_before: dict[str, list[str | None]] = {}
 
     def record(self, items: Iterable[Item], *, stored: bool) -> None:
         reasoning = None
@@ -26,8 +27,8 @@ class Ledger:
                 # A scripted item with plain content stands for a server that reasons in the open.
                 if id and (stored or Field(item.done)["content"].value):
                     self._stored.add(id)
-            elif id and reasoning:
-                self._reasoning_before[id] = reasoning
+            elif id:
+                self._reasoning_before.setdefault(id, []).append(reasoning)
 
     def check_reasoning(self, item: Field) -> None:
         id = item["id"].optional_text()
@@ -47,10 +48,10 @@ class Ledger:
 
     def check_has_its_reasoning(self, item: Field, replayed: Collection[str | None]) -> None:
         id = item["id"].optional_text()
-        reasoning = self._reasoning_before.get(id or "")
-        if reasoning and reasoning not in replayed:
+        before = self._reasoning_before.get(id or "", [None])
+        if not any(reasoning is None or reasoning in replayed for reasoning in before):
             raise RejectedError(
                 f"Item '{id}' of type '{item['type'].value or 'message'}' was provided without "
-                f"its required 'reasoning' item: '{reasoning}'.",
+                f"its required 'reasoning' item: '{before[-1]}'.",
                 param="input",
             )
