@@ -43,3 +43,11 @@
   sides: [read]
   schemas: [FunctionToolCall, ResponseFunctionCallArgumentsDoneEvent]
   retype: {arguments: {}}
+
+- name: message content as a string
+  reason: Some servers answer in the easy form, whose text would otherwise be lost.
+  sides: [read]
+  schemas: [OutputMessage]
+  retype:
+    content:
+      anyOf: [{type: string}, {type: array, items: {$ref: OutputMessageContent}}]

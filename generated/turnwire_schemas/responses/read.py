@@ -1437,7 +1437,7 @@ class OutputMessage(Struct, kw_only=True):
     id: str | None = None
     type: str | None = None
     role: str | None = None
-    content: list[Raw] | None = None
+    content: str | list[Raw] | None = None
     """Holds raw JSON of `OutputMessageContent`."""
     phase: str | None = None
     status: str | None = None

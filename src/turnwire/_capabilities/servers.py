@@ -74,7 +74,9 @@ class ServerTable:
     def for_host(self, hostname: str, port: int | None) -> ServerProfile:
         for profile in self._profiles.values():
             for pattern in profile.hosts:
-                if fnmatchcase(f"{hostname}:{port}" if ":" in pattern else hostname, pattern.lower()):
+                if fnmatchcase(
+                    f"{hostname}:{port}" if ":" in pattern else hostname, pattern.lower()
+                ):
                     return profile
         return self._profiles["plain"]
 

@@ -1,0 +1,1 @@
+"""Requests and replies on the wire: what both endpoints share, and a package for each."""

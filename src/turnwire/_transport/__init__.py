@@ -1,0 +1,1 @@
+"""Moving bytes, framing them, and deciding what a failure means."""

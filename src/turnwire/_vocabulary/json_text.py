@@ -11,14 +11,17 @@ import msgspec
 JsonObject: TypeAlias = Mapping[str, object]
 
 
-def parse_json(text: str | bytes | msgspec.Raw) -> object:
+def parse_json(text: str | bytes | msgspec.Raw, *, allow_nan: bool = True) -> object:
     """Parse any JSON value, or raise `ValueError`."""
     try:
         try:
             return msgspec.json.decode(text)
         except (msgspec.DecodeError, UnicodeError):
             # msgspec refuses a whole document for half an emoji; the standard parser does not.
-            return json.loads(text if isinstance(text, str) else str(text, "utf-8", "replace"))
+            return json.loads(
+                text if isinstance(text, str) else str(text, "utf-8", "replace"),
+                parse_constant=float if allow_nan else _refuse_constant,
+            )
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
 
@@ -34,3 +37,15 @@ def parse_object(text: str | bytes | msgspec.Raw) -> dict[str, object]:
 def mend_surrogates(text: str) -> str:
     """Join the halves of surrogate pairs, and turn lone ones into U+FFFD."""
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def dump_json(value: object) -> bytes:
+    """Write compact JSON. A lone surrogate becomes an escape."""
+    try:
+        return msgspec.json.encode(value)
+    except (UnicodeEncodeError, TypeError):
+        return json.dumps(value, separators=(",", ":"), default=dict).encode()
+
+
+def _refuse_constant(name: str) -> object:
+    raise ValueError(f"{name} is not a JSON value")

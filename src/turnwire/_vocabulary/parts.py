@@ -154,7 +154,7 @@ def written_args(call: ToolCall) -> dict[str, object]:
     if call.kind == "custom":
         return {"input": call.arguments}
     try:
-        value = parse_json(call.arguments) if call.arguments.strip() else None
+        value = parse_json(call.arguments, allow_nan=False) if call.arguments.strip() else None
     except ValueError as error:
         raise ToolArgumentsError(
             f"The arguments for {call.name!r} are not valid JSON: {error}. Send one JSON object."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from turnwire._vocabulary.messages import AssistantMessage, StopReason
 from turnwire._vocabulary.notices import Notice
@@ -23,6 +23,10 @@ if TYPE_CHECKING:
         CreateChatCompletionStreamResponse,
     )
     from turnwire_schemas.responses.read import Response
+
+    WireResponse: TypeAlias = (
+        Response | CreateChatCompletionResponse | CreateChatCompletionStreamResponse
+    )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,9 +75,7 @@ class Reply:
     usage: Usage = Usage()
     notices: tuple[Notice, ...] = field(default=(), compare=False)
     request_id: str | None = field(default=None, compare=False)
-    wire: Response | CreateChatCompletionResponse | CreateChatCompletionStreamResponse | None = (
-        field(default=None, compare=False, repr=False)
-    )
+    wire: WireResponse | None = field(default=None, compare=False, repr=False)
 
     @property
     def stop_reason(self) -> StopReason:

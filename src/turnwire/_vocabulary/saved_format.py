@@ -155,7 +155,9 @@ def _message(entry: object) -> Message:
         return AssistantMessage(*_each(said.parts, "parts", _part), stop_reason=said.stop_reason)
     if cls is ToolResult:
         result = msgspec.convert(fields, _Result)
-        return ToolResult(result.call_id, _each(result.parts, "parts", _part) or "", result.is_error)
+        return ToolResult(
+            result.call_id, _each(result.parts, "parts", _part) or "", result.is_error
+        )
     return msgspec.convert(fields, cls)
 
 

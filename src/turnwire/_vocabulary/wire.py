@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from types import UnionType
 from typing import TypeVar, cast
@@ -13,7 +12,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from turnwire._vocabulary.errors import ProtocolError
-from turnwire._vocabulary.json_text import JsonObject, parse_object
+from turnwire._vocabulary.json_text import JsonObject, dump_json, parse_object
 
 S = TypeVar("S", bound=Struct)
 
@@ -36,7 +35,7 @@ def read_wire(value: Raw | bytes | JsonObject, table: Mapping[str, type[S]]) -> 
         The typed value, without any fields that do not fit. None if the value is absent, or
         if the table does not know its `type`.
     """
-    data = json.dumps(dict(value)).encode() if isinstance(value, Mapping) else value
+    data = dump_json(value) if isinstance(value, Mapping) else value
     tagged = decode_optional(data, _Tagged)
     if tagged is None or not isinstance(tagged.type, str) or tagged.type not in table:
         return None
@@ -46,7 +45,7 @@ def read_wire(value: Raw | bytes | JsonObject, table: Mapping[str, type[S]]) -> 
 def decode(data: bytes | Raw, wire_type: type[S]) -> S:
     """Decode a JSON object, dropping the fields that do not fit, or raise `ProtocolError`."""
     try:
-        return msgspec.json.decode(data, type=wire_type)
+        return cast("S", _decoder(wire_type)(data))
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         pass
     try:
@@ -57,7 +56,16 @@ def decode(data: bytes | Raw, wire_type: type[S]) -> S:
 
 def decode_optional(data: bytes | Raw, wire_type: type[S]) -> S | None:
     """Decode a `Raw` field that may be absent, null or not an object at all."""
-    return decode(data, wire_type) if memoryview(data)[:64].tobytes().lstrip()[:1] == b"{" else None
+    return decode(data, wire_type) if is_object(data) else None
+
+
+def convert(item: JsonObject, wire_type: type[S]) -> S:
+    """Read an item that was kept as received."""
+    return decode(dump_json(item), wire_type)
+
+
+def is_object(data: bytes | Raw) -> bool:
+    return memoryview(data)[:64].tobytes().lstrip().startswith(b"{")
 
 
 def _salvage(found: JsonObject, wire_type: type[S]) -> S:
@@ -80,7 +88,7 @@ def _fit(value: object, annotation: object) -> object:
     is_union = typing.get_origin(annotation) in (UnionType, typing.Union)
     for option in typing.get_args(annotation) if is_union else (annotation,):
         if option is Raw:
-            return Raw(json.dumps(value).encode())
+            return Raw(dump_json(value))
         if option is str and isinstance(value, str):
             return value
         if isinstance(option, type) and issubclass(option, Struct) and isinstance(value, dict):
@@ -89,6 +97,11 @@ def _fit(value: object, annotation: object) -> object:
             [element] = typing.get_args(option)
             return [_fit(entry, element) for entry in value if entry is not None]
     return msgspec.convert(value, cast("type[object]", annotation), strict=False)
+
+
+@cache
+def _decoder(wire_type: type[Struct]) -> Callable[[bytes | Raw], Struct]:
+    return msgspec.json.Decoder(wire_type).decode
 
 
 @cache

@@ -1,0 +1,10 @@
+"""The Chat Completions endpoint."""
+
+from turnwire._endpoints.chat.items import dialect
+from turnwire._endpoints.chat.reader import ChatReader
+from turnwire._endpoints.chat.request import build_body
+from turnwire._endpoints.exchange import Exchange
+
+EXCHANGE = Exchange(
+    path="/chat/completions", dialect=dialect, build_body=build_body, reader=ChatReader
+)

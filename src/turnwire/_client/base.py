@@ -1,0 +1,30 @@
+"""What the sync and async clients share."""
+
+from __future__ import annotations
+
+from typing import Unpack
+
+from turnwire._client.call import Call
+from turnwire._client.plan import Explanation, Input, ask, explain
+from turnwire._client.setup import Setup
+from turnwire._vocabulary.options import Options
+
+
+class BaseClient:
+    _setup: Setup
+
+    def __repr__(self) -> str:
+        model, url = self._setup.defaults.get("model"), self._setup.address.url("")
+        return f"{type(self).__name__}(model={model!r}, base_url={url!r})"
+
+    def explain(
+        self, input: Input = "Hello", *, stream: bool = False, **options: Unpack[Options]
+    ) -> Explanation:
+        """Say where a call would go and why, and what it would send and leave out.
+
+        Nothing is sent, and no key is needed. `stream` explains `stream` in place of `send`.
+        """
+        return explain(self._setup, ask(self._setup, input, options), stream=stream)
+
+    def _call(self, input: Input, options: Options, *, is_watched: bool) -> Call:
+        return Call(self._setup, ask(self._setup, input, options), is_watched=is_watched)

@@ -1,0 +1,69 @@
+"""Keys and headers: who gets them, and keeping them out of sight."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from turnwire._client.address import OPENAI_URL, Address, parse_address
+from turnwire._vocabulary.errors import ConfigError
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
+_SECRET_HEADER = re.compile("auth|key|token|secret|cookie")
+_FRAMING_HEADERS = ("content-length", "transfer-encoding")
+
+
+def key_from_environment(address: Address) -> str | None:
+    """Return `OPENAI_API_KEY`, but only for OpenAI itself or for `OPENAI_BASE_URL`."""
+    trusted = [parse_address(OPENAI_URL, "OpenAI's URL")]
+    with suppress(ConfigError):  # it is unset, or wrong but not in use
+        trusted.append(parse_address(os.environ.get("OPENAI_BASE_URL", ""), "OPENAI_BASE_URL"))
+    is_regional = address.scheme == "https" and address.host.endswith(".api.openai.com")
+    if is_regional or any(map(address.is_same_server, trusted)):
+        return os.environ.get("OPENAI_API_KEY")
+    return None
+
+
+def clean_key(key: object) -> str:
+    """Strip what a file or a paste leaves around a key, and refuse what cannot be one."""
+    if not isinstance(key, str):
+        raise ConfigError(f"The API key must be a string, not {type(key).__name__}.")
+    key = key.strip().lstrip("\ufeff")
+    if not re.fullmatch(r"[\x20-\x7e]*", key):
+        raise ConfigError(
+            "The API key has a newline or another stray character inside it. Copy it again, "
+            "as one line."
+        )
+    return key
+
+
+def clean_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
+    cleaned = {}
+    for name, value in (headers or {}).items():
+        if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING_HEADERS:
+            raise ConfigError(f"{name.partition(':')[0][:40]!r} cannot be set as a header's name.")
+        if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value.strip()):
+            raise ConfigError(
+                f"The header {name!r} must be one line of ASCII text. Percent-encode anything else."
+            )
+        cleaned[name.lower()] = value.strip()
+    return cleaned
+
+
+def has_credentials(headers: Mapping[str, str]) -> bool:
+    return any(map(_SECRET_HEADER.search, headers))
+
+
+def redact(text: str, headers: Mapping[str, str], query: str) -> str:
+    """Remove a request's secrets from what a server wrote, since some echo them."""
+    pairs = [*headers.items(), *(pair.partition("=")[::2] for pair in query.split("&"))]
+    for name, value in pairs:
+        secret = value.rpartition(" ")[2]
+        if secret and _SECRET_HEADER.search(name.lower()):
+            # A short stand-in such as "none" is also a word, or part of one.
+            pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<=: ){re.escape(secret)}\b"
+            text = re.sub(pattern, "[redacted]", text)
+    return text

@@ -1,0 +1,133 @@
+"""From a conversation and options to the bytes of a request: route, gate, repair, build."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from turnwire._capabilities.routing import choose_route
+from turnwire._client.setup import Setup
+from turnwire._endpoints.encoding import encode_body
+from turnwire._endpoints.exchange import Exchange, Prompt
+from turnwire._endpoints.gates import gate
+from turnwire._endpoints.notices import Notices
+from turnwire._endpoints.repair import AssistantTurn, repair
+from turnwire._endpoints.toolset import report_not_strict, sort_tools
+from turnwire._vocabulary.conversation import Conversation
+from turnwire._vocabulary.errors import ConfigError, ConversionError
+from turnwire._vocabulary.json_text import JsonObject, parse_object
+from turnwire._vocabulary.messages import Message
+from turnwire._vocabulary.notices import Notice
+from turnwire._vocabulary.options import Options, merge_options
+from turnwire._vocabulary.parts import Endpoint, OpaqueItem, Origin, Reasoning
+from turnwire._vocabulary.reply import Reply
+
+Input: TypeAlias = str | Message | Sequence[str | Message | Reply] | Conversation
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Explanation:
+    """What a call would send, and why.
+
+    Attributes:
+        reason: Why the request goes to this endpoint.
+        server: The name of the server profile.
+        url: Without its query, which may hold a key.
+        body: The exact request.
+        notices: What would be left out or repaired.
+    """
+
+    endpoint: Endpoint
+    reason: str
+    server: str
+    url: str
+    body: JsonObject = field(repr=False)
+    notices: tuple[Notice, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Question:
+    """What the caller asked, fixed at the time of asking."""
+
+    messages: list[Message]
+    options: Options
+    not_strict_because: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    exchange: Exchange
+    prompt: Prompt
+    origin: Origin
+    body: bytes
+    notices: tuple[Notice, ...]
+
+    def replayed(self) -> Iterator[Reasoning | OpaqueItem]:
+        for turn in self.prompt.turns:
+            if isinstance(turn, AssistantTurn):
+                yield from (p for p in turn.parts if isinstance(p, Reasoning | OpaqueItem))
+
+
+def ask(setup: Setup, input: Input, options: Options) -> Question:
+    if isinstance(input, Conversation):
+        conversation = input
+    else:
+        conversation = Conversation(input if isinstance(input, Sequence) else [input])
+    defaults = setup.defaults
+    if conversation.system is not None:
+        defaults = {**defaults, "system": conversation.system}
+    return Question(messages=list(conversation.messages), options=merge_options(defaults, options))
+
+
+def make_plan(setup: Setup, question: Question, *, stream: bool) -> Plan:
+    model = (question.options.get("model") or "").strip()
+    if not model:
+        raise ConfigError("No model is named. Pass model= to the client or to the call.")
+    forced = question.options.get("endpoint")
+    facts = setup.models.facts(model)
+    route = choose_route(model, facts, setup.server, None if forced == "auto" else forced)
+    exchange = _exchange(route.endpoint)
+    origin = Origin(route.endpoint, setup.address.host)
+
+    notices = Notices()
+    options = gate(question.options, route, notices)
+    tools, hosted_tools = sort_tools(options, notices)
+    if question.not_strict_because:
+        report_not_strict("the output", question.not_strict_because, notices)
+    refused = setup.refused or None
+    turns = repair(question.messages, origin, exchange.dialect(route), refused, notices)
+    if not (turns or options.get("system") or options.get("responses_params")):
+        raise ConversionError("There is nothing to send. Add a message to the conversation.")
+    prompt = Prompt(
+        route=route,
+        turns=turns,
+        tools=tools,
+        hosted_tools=hosted_tools,
+        options=options,
+        stream=stream,
+    )
+    body = encode_body(exchange.build_body(prompt, notices), options, notices)
+    return Plan(exchange=exchange, prompt=prompt, origin=origin, body=body, notices=tuple(notices))
+
+
+def explain(setup: Setup, question: Question, *, stream: bool) -> Explanation:
+    plan = make_plan(setup, question, stream=stream or "cancel" in question.options)
+    route = plan.prompt.route
+    return Explanation(
+        endpoint=route.endpoint,
+        reason=route.reason,
+        server=route.server.name,
+        url=setup.address.url(plan.exchange.path),
+        body=parse_object(plan.body),
+        notices=plan.notices,
+    )
+
+
+def _exchange(endpoint: Endpoint) -> Exchange:
+    # Each endpoint loads its own wire types, which a program that never uses it need not pay for.
+    if endpoint == "responses":
+        from turnwire._endpoints.responses import EXCHANGE
+    else:
+        from turnwire._endpoints.chat import EXCHANGE
+    return EXCHANGE

@@ -1,0 +1,199 @@
+"""The blocking client."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar, Unpack, overload
+
+from turnwire._capabilities.declarations import Capabilities
+from turnwire._capabilities.servers import ServerProfile
+from turnwire._client.base import BaseClient
+from turnwire._client.call import Call
+from turnwire._client.loop import DEFAULT_MAX_TURNS, ToolLoop
+from turnwire._client.plan import Input
+from turnwire._client.setup import OnNotice, Setup
+from turnwire._client.streams import RunStream, Stream
+from turnwire._client.sync_driver import drive_call, drive_loop
+from turnwire._client.typed_output import Parse
+from turnwire._transport.interface import Transport
+from turnwire._vocabulary.conversation import Conversation
+from turnwire._vocabulary.limits import Limits
+from turnwire._vocabulary.options import Options
+from turnwire._vocabulary.parts import ToolCall
+from turnwire._vocabulary.reply import Reply
+from turnwire._vocabulary.result import Result
+
+if TYPE_CHECKING:
+    import httpx
+
+T = TypeVar("T")
+
+Approve: TypeAlias = Callable[[ToolCall], bool | None]
+
+
+class Client(BaseClient):
+    """A client for both endpoints, which picks one for each request. Threads may share it.
+
+    Args:
+        base_url: By default `OPENAI_BASE_URL`, or else OpenAI's.
+        api_key: A key, or a function that returns a token for each attempt. By default
+            `OPENAI_API_KEY`, which goes only to OpenAI or to `OPENAI_BASE_URL`.
+        max_retries: How often a failure that may pass is retried.
+        http_client: Your own HTTP client, which stays yours to close. It is slower than the
+            default, and a cancel may not wake it before the response begins.
+        headers: Sent with every request.
+        server: The server's dialect, by name or as a profile. By default its host decides.
+        capabilities: Facts about your models: declarations by name or pattern, a function from
+            a name to one, or the path of a TOML file, which can also hold server profiles.
+        on_notice: `"log"` each distinct notice once, `"raise"` before sending, `"ignore"` them,
+            or a function to call with each. They are on `reply.notices` in any case.
+        limits: Bounds on what a server may send.
+        **defaults: Defaults for any of the `Options`.
+    """
+
+    def __init__(
+        self,
+        *,
+        base_url: str | None = None,
+        api_key: str | Callable[[], str] | None = None,
+        max_retries: int = 2,
+        http_client: httpx.Client | None = None,
+        headers: Mapping[str, str] | None = None,
+        server: str | ServerProfile | None = None,
+        capabilities: Capabilities | None = None,
+        on_notice: OnNotice = "log",
+        limits: Limits | None = None,
+        **defaults: Unpack[Options],
+    ) -> None:
+        self._setup = Setup(
+            base_url=base_url,
+            api_key=api_key,
+            max_retries=max_retries,
+            headers=headers,
+            server=server,
+            capabilities=capabilities,
+            on_notice=on_notice,
+            limits=limits,
+            defaults=defaults,
+        )
+        self._transport = _transport(http_client)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the idle connections."""
+        self._transport.close()
+
+    def send(self, input: Input, **options: Unpack[Options]) -> Reply:
+        """Make one model call. `input` is not changed, and no tool is run."""
+        return self._stream(self._call(input, options, is_watched=False)).reply
+
+    def stream(self, input: Input, **options: Unpack[Options]) -> Stream:
+        """Make one model call, as events. Leaving its `with` block closes the connection."""
+        return self._stream(self._call(input, options, is_watched=True))
+
+    def parse(self, input: Input, output: type[T], **options: Unpack[Options]) -> Result[T]:
+        """Make one model call for a value of any type that pydantic can read.
+
+        Raises:
+            OutputError: The model refused, was cut off, or wrote something else.
+        """
+        parse = Parse(self._setup, input, output, options)
+        return parse.result(self._stream(parse.call).reply)
+
+    @overload
+    def run(
+        self,
+        conversation: Conversation | str,
+        *,
+        output: None = None,
+        max_turns: int = ...,
+        approve: Approve | None = None,
+        **options: Unpack[Options],
+    ) -> Result[str]: ...
+    @overload
+    def run(
+        self,
+        conversation: Conversation | str,
+        *,
+        output: type[T],
+        max_turns: int = ...,
+        approve: Approve | None = None,
+        **options: Unpack[Options],
+    ) -> Result[T]: ...
+    def run(
+        self,
+        conversation: Conversation | str,
+        *,
+        output: type[object] | None = None,
+        max_turns: int = DEFAULT_MAX_TURNS,
+        approve: Approve | None = None,
+        **options: Unpack[Options],
+    ) -> Result[object]:
+        """Call the model and run its tools until it answers, or until something must wait.
+
+        Each reply and result is appended to the conversation as it finishes. A run starts with
+        the calls that are still unanswered, so running again resumes after a pause or a failure.
+
+        Args:
+            output: The type of the final answer, as for `parse`.
+            max_turns: The most model calls to make, after which `MaxTurnsError` is raised.
+            approve: Asked before every call: True runs it, False denies it, None pauses on it.
+        """
+        loop = ToolLoop(self._setup, conversation, options, output, max_turns, approve)
+        return self._run_stream(loop, is_watched=False).result
+
+    @overload
+    def run_stream(
+        self,
+        conversation: Conversation | str,
+        *,
+        output: None = None,
+        max_turns: int = ...,
+        approve: Approve | None = None,
+        **options: Unpack[Options],
+    ) -> RunStream[str]: ...
+    @overload
+    def run_stream(
+        self,
+        conversation: Conversation | str,
+        *,
+        output: type[T],
+        max_turns: int = ...,
+        approve: Approve | None = None,
+        **options: Unpack[Options],
+    ) -> RunStream[T]: ...
+    def run_stream(
+        self,
+        conversation: Conversation | str,
+        *,
+        output: type[object] | None = None,
+        max_turns: int = DEFAULT_MAX_TURNS,
+        approve: Approve | None = None,
+        **options: Unpack[Options],
+    ) -> RunStream[object]:
+        """Do what `run` does, as events."""
+        loop = ToolLoop(self._setup, conversation, options, output, max_turns, approve)
+        return self._run_stream(loop, is_watched=True)
+
+    def _stream(self, call: Call) -> Stream:
+        return Stream(drive_call(call, self._setup, self._transport), call)
+
+    def _run_stream(self, loop: ToolLoop[T], *, is_watched: bool) -> RunStream[T]:
+        events = drive_loop(loop, self._setup, self._transport, is_watched=is_watched)
+        return RunStream(events, loop)
+
+
+def _transport(http_client: httpx.Client | None) -> Transport:
+    if http_client is not None:
+        from turnwire._transport.over_httpx import HttpxTransport
+
+        return HttpxTransport(http_client)
+
+    from turnwire._transport.over_urllib3 import Urllib3Transport
+
+    return Urllib3Transport()

@@ -1,0 +1,122 @@
+"""A history as Chat messages."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from typing import TYPE_CHECKING, assert_never
+
+from turnwire._capabilities.routing import Route
+from turnwire._capabilities.servers import ServerProfile
+from turnwire._endpoints.chat.lowering import flat_name, function_arguments
+from turnwire._endpoints.chat.reasoning_replay import reasoning_obstacle, replay_reasoning
+from turnwire._endpoints.content import PDF_NAME, Content, split_text
+from turnwire._endpoints.notices import Notices
+from turnwire._endpoints.repair import Answer, AssistantTurn, Dialect, Turn, UserTurn
+from turnwire._vocabulary.errors import ConversionError
+from turnwire._vocabulary.media_types import of_data_url
+from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage, text_of
+from turnwire._vocabulary.parts import Image, Pdf, Reasoning, ToolCall
+
+if TYPE_CHECKING:
+    from turnwire_schemas.chat import write
+
+
+def dialect(route: Route) -> Dialect:
+    server = route.server
+    return Dialect(re.compile(server.chat_call_id), partial(reasoning_obstacle, server))
+
+
+def chat_messages(
+    system: str | None, turns: list[Turn], server: ServerProfile, notices: Notices
+) -> list[write.ChatCompletionRequestMessage]:
+    instructions = [system] if system else []
+    messages: list[write.ChatCompletionRequestMessage] = []
+    for turn in turns:
+        match turn:
+            case AssistantTurn():
+                messages.append(_assistant(turn, server))
+                messages += _answers(turn.answers, notices)
+            case UserTurn():
+                messages.append(_user(turn.content))
+            case SystemMessage():
+                if instructions or messages:
+                    what = "A system message was folded into the first message"
+                    notices.add("system_messages_merged", what, "chat templates refuse others")
+                instructions.append(turn.text)
+            case OpaqueMessage():
+                raise ConversionError(
+                    f"A {turn.item.get('type')!r} item can be sent only to Responses. "
+                    'Pass endpoint="responses", or take it out of the conversation.'
+                )
+            case _:
+                assert_never(turn)
+    if instructions:
+        messages.insert(0, {"role": "system", "content": "\n\n".join(instructions)})
+    return messages
+
+
+def _user(content: list[Content]) -> write.ChatCompletionRequestUserMessage:
+    if len(content) == 1 and isinstance(content[0], str):
+        return {"role": "user", "content": content[0]}
+    return {"role": "user", "content": list(map(_content, content))}
+
+
+def _assistant(
+    turn: AssistantTurn, server: ServerProfile
+) -> write.ChatCompletionRequestAssistantMessage:
+    message: write.ChatCompletionRequestAssistantMessage = {"role": "assistant"}
+    if text := text_of(turn.parts):
+        message["content"] = text
+    if turn.answers:
+        message["tool_calls"] = [_call(answer.call, server) for answer in turn.answers]
+    replay_reasoning([part for part in turn.parts if isinstance(part, Reasoning)], message, server)
+    return message
+
+
+def _call(
+    call: ToolCall, server: ServerProfile
+) -> write.ChatCompletionMessageToolCall | write.ChatCompletionMessageCustomToolCall:
+    name = flat_name(call)
+    if call.kind == "custom" and server.custom_tools:
+        return {"id": call.id, "type": "custom", "custom": {"name": name, "input": call.arguments}}
+    arguments = function_arguments(call)
+    return {"id": call.id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _answers(answers: list[Answer], notices: Notices) -> list[write.ChatCompletionRequestMessage]:
+    messages: list[write.ChatCompletionRequestMessage] = []
+    moved: list[Content] = []
+    for answer in answers:
+        text, attachments = split_text(answer.content)
+        if attachments:
+            text = text or "The result is attached to the next message."
+            moved += [f"From the tool call {answer.call.id}:", *attachments]
+        messages.append({"role": "tool", "tool_call_id": answer.call.id, "content": text})
+    if moved:
+        what = "An image or PDF in a tool result was sent in a user message after it"
+        notices.add("attachment_moved", what, "on Chat a result holds only text")
+        messages.append(_user(moved))
+    return messages
+
+
+def _content(content: Content) -> write.ChatCompletionRequestUserMessageContentPart:
+    match content:
+        case str():
+            return {"type": "text", "text": content}
+        case Image():
+            image: write.ChatCompletionRequestMessageContentPartImageImageUrl = {"url": content.url}
+            if content.detail:
+                # "high" is the most that Chat has.
+                image["detail"] = "high" if content.detail == "original" else content.detail
+            return {"type": "image_url", "image_url": image}
+        case Pdf():
+            if of_data_url(content.url) is None:
+                raise ConversionError(
+                    "Chat Completions takes no PDF by URL. Download it and attach the file, or "
+                    'pass endpoint="responses".'
+                )
+            name = content.name or PDF_NAME
+            return {"type": "file", "file": {"filename": name, "file_data": content.url}}
+        case _:
+            assert_never(content)

@@ -1,0 +1,48 @@
+"""Namespaced and free-text tools as the plain functions that Chat servers have, and back."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from turnwire._endpoints.repair import stable_id
+from turnwire._vocabulary.json_text import JsonObject, dump_json, parse_object
+from turnwire._vocabulary.parts import ToolCall
+from turnwire._vocabulary.tools import ToolSpec
+
+
+def flat_name(tool: ToolSpec | ToolCall) -> str:
+    if not tool.namespace:
+        return tool.name
+    name = f"{tool.namespace}__{tool.name}"
+    return name if len(name) <= 64 else f"{stable_id(name, 9)}_{name[-54:]}"
+
+
+def text_parameters(spec: ToolSpec) -> JsonObject:
+    """Return the schema of a function that stands in for a custom tool."""
+    text = {"type": "string", "description": "The tool's whole input, as free text."}
+    if spec.format and spec.format["type"] == "grammar":
+        grammar = spec.format
+        text["description"] += f" It must fit this {grammar['syntax']} grammar:\n"
+        text["description"] += grammar["definition"]
+    return {"type": "object", "properties": {"input": text}, "required": ["input"]}
+
+
+def function_arguments(call: ToolCall) -> str:
+    if call.kind == "custom":
+        return dump_json({"input": call.arguments}).decode()
+    return call.arguments
+
+
+def restore(call: ToolCall, spec: ToolSpec | None) -> ToolCall:
+    """Return a model's call as one to the tool that the caller declared."""
+    if spec is None:
+        return call
+    call = replace(call, name=spec.name, namespace=spec.namespace)
+    if spec.kind == call.kind or spec.kind == "function":
+        return call
+    try:
+        text = parse_object(call.arguments).get("input")
+    except ValueError:
+        text = None
+    # Broken arguments stay a function's, so that they fail as such and are not taken for the text.
+    return replace(call, kind="custom", arguments=text) if isinstance(text, str) else call

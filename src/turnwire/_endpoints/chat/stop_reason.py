@@ -1,0 +1,17 @@
+"""Why a completion stopped."""
+
+from __future__ import annotations
+
+from turnwire._vocabulary.messages import StopReason
+
+FAILED_REASONS = frozenset({"error", "abort", "aborted", "insufficient_system_resource"})
+
+
+def stop_reason(finish_reason: str | None, has_calls: bool) -> StopReason:
+    if finish_reason == "length":
+        return StopReason.MAX_TOKENS
+    if finish_reason == "content_filter":
+        return StopReason.REFUSAL
+    if has_calls:  # servers say "stop" here too
+        return StopReason.TOOL_USE
+    return StopReason.END_TURN if finish_reason == "stop" else StopReason.UNKNOWN

@@ -1,0 +1,47 @@
+"""Collecting the notices of one request."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+from turnwire._vocabulary.notices import Notice
+
+Code: TypeAlias = Literal[
+    "parameter_dropped",
+    "tools_refused_on_chat",
+    "schema_not_strict",
+    "reasoning_dropped",
+    "reasoning_refused",
+    "reasoning_not_replayable",
+    "item_dropped",
+    "result_added",
+    "result_dropped",
+    "result_moved",
+    "attachment_moved",
+    "call_id_replaced",
+    "call_id_invented",
+    "call_name_replaced",
+    "arguments_replaced",
+    "empty_message_dropped",
+    "system_messages_merged",
+    "surrogate_replaced",
+]
+
+NOTHING_TO_DO = "The conversation itself is unchanged, and there is nothing to do."
+
+
+class Notices:
+    """An ordered set, so that a fault that repeats through a history is reported once."""
+
+    __slots__ = ("_found",)
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[Code, str, str, str], None] = {}
+
+    def add(self, code: Code, what: str, why: str, remedy: str = NOTHING_TO_DO) -> None:
+        self._found[code, what, why, remedy] = None
+
+    def __iter__(self) -> Iterator[Notice]:
+        for code, what, why, remedy in self._found:
+            yield Notice(code=code, what=what, why=why, remedy=remedy)

@@ -1,0 +1,117 @@
+"""A history as Responses input items."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, assert_never, cast
+
+from turnwire._capabilities.routing import Route
+from turnwire._endpoints.content import PDF_NAME, Content, split_text
+from turnwire._endpoints.repair import Answer, AssistantTurn, Dialect, Turn, UserTurn
+from turnwire._endpoints.replay import Said
+from turnwire._vocabulary.media_types import of_data_url
+from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage
+from turnwire._vocabulary.parts import Image, OpaqueItem, Pdf, Reasoning, Text, ToolCall
+from turnwire._vocabulary.wire import convert
+from turnwire_schemas.responses.read import ReasoningItem
+
+if TYPE_CHECKING:
+    from turnwire_schemas.responses import write
+
+_CALL_ID = re.compile(".{1,64}")
+
+
+def dialect(route: Route) -> Dialect:
+    return Dialect(_CALL_ID, reasoning_obstacle)
+
+
+def reasoning_obstacle(part: Reasoning) -> str | None:
+    item = convert(part.item, ReasoningItem)
+    if part.item and item.type != "reasoning":
+        return "it is damaged"
+    if item.encrypted_content or any(entry.text for entry in item.content or ()):
+        return None
+    return "it has neither encrypted nor plain content, and servers refuse a bare id"
+
+
+def input_items(turns: list[Turn]) -> list[write.InputItem]:
+    items: list[write.InputItem] = []
+    for turn in turns:
+        match turn:
+            case AssistantTurn():
+                items += map(_said, turn.parts)
+                items += map(_answer, turn.answers)
+            case UserTurn():
+                items.append({"role": "user", "content": list(map(_content, turn.content))})
+            case SystemMessage():
+                items.append({"role": turn.role, "content": turn.text})
+            case OpaqueMessage():
+                items.append(cast("write.InputItem", turn.item))
+            case _:
+                assert_never(turn)
+    return items
+
+
+def _said(part: Said) -> write.InputItem:
+    match part:
+        case Text():
+            message: write.EasyInputMessage = {"role": "assistant", "content": part.text}
+            if part.phase:
+                message["phase"] = cast("write.MessagePhase", part.phase)
+            return message
+        case ToolCall():
+            return _call(part)
+        case Reasoning():
+            # Servers refuse these as input, although they send them.
+            kept = {k: v for k, v in part.item.items() if v is not None and k != "status"}
+            return cast("write.ReasoningItem", kept)
+        case OpaqueItem():
+            return cast("write.InputItem", part.item)
+        case _:
+            assert_never(part)
+
+
+def _call(call: ToolCall) -> write.InputItem:
+    item: write.FunctionToolCall | write.CustomToolCall
+    name, arguments = call.name, call.arguments
+    if call.kind == "custom":
+        item = {"type": "custom_tool_call", "call_id": call.id, "name": name, "input": arguments}
+    else:
+        item = {"type": "function_call", "call_id": call.id, "name": name, "arguments": arguments}
+    if call.namespace:
+        item["namespace"] = call.namespace
+    if call.caller:
+        item["caller"] = cast("write.ToolCallCaller", call.caller)
+    return item
+
+
+def _answer(answer: Answer) -> write.InputItem:
+    call = answer.call
+    text, attachments = split_text(answer.content)
+    output = list(map(_content, answer.content)) if attachments else text
+    item: write.FunctionCallOutputItemParam | write.CustomToolCallOutput
+    if call.kind == "custom":
+        item = {"type": "custom_tool_call_output", "call_id": call.id, "output": output}
+    else:
+        # The spec spells the same three parts differently here.
+        same = cast("str | list[write.FunctionCallOutputItemParamOutputItem]", output)
+        item = {"type": "function_call_output", "call_id": call.id, "output": same}
+    if call.caller:
+        item["caller"] = cast("write.ToolCallCallerParam", call.caller)
+    return item
+
+
+def _content(content: Content) -> write.InputContent:
+    match content:
+        case str():
+            return {"type": "input_text", "text": content}
+        case Image():
+            detail = content.detail or "auto"
+            return {"type": "input_image", "image_url": content.url, "detail": detail}
+        case Pdf():
+            if of_data_url(content.url) is None:
+                return {"type": "input_file", "file_url": content.url}
+            name = content.name or PDF_NAME
+            return {"type": "input_file", "filename": name, "file_data": content.url}
+        case _:
+            assert_never(content)

@@ -1,0 +1,138 @@
+"""Telling which output item an event belongs to.
+
+Ids change mid-stream on some servers, so `output_index` rules. Others send no index at all.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+
+from msgspec import Raw
+
+from turnwire._endpoints.draft import Draft
+from turnwire._endpoints.responses.output_item import CALL_TYPES, OutputItem, identify
+
+
+class Output:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._items: list[OutputItem] = []
+        self._by_index: dict[int, OutputItem] = {}
+        self._by_id: dict[str, OutputItem] = {}
+        self._by_type: defaultdict[str, deque[OutputItem]] = defaultdict(deque)
+        self._answered: set[str] = set()
+        self._next_position = 0
+
+    def growing(self, type: str, index: int | None, item_id: str | None) -> OutputItem | None:
+        """Return the item that a delta is for, or None if that item is finished."""
+        item = self._by_id.get(item_id or "") if index is None else self._by_index.get(index)
+        if item is None or not _is_same_kind(item.type, type):
+            item = self._by_id.get(item_id or "")
+        if item is None or not _is_same_kind(item.type, type):
+            latest = self._by_type[type][-1] if self._by_type[type] else None
+            is_anonymous = index is None or (latest is not None and latest.index is None)
+            item = latest if latest and is_anonymous and not latest.is_done else None
+        if item is None:
+            item = self._open(type, index, [item_id] if item_id else [])
+        return None if item.is_done else item
+
+    def added(self, raw: Raw, index: int | None) -> None:
+        type, ids, _ = identify(raw)
+        item = self._find(type, index, ids)
+        is_repeat = item is not None and (item.added is None or item.ids.issuperset(ids or [""]))
+        if item is None or item.is_done or not is_repeat:
+            item = self._open(type, index, ids)
+        item.begin(raw)
+
+    def done(self, raw: Raw, index: int | None) -> None:
+        type, ids, _ = identify(raw)
+        item = self._find(type, index, ids)
+        if item is not None and item.is_done:
+            if item.ids.issuperset(ids) and (ids or index is not None):
+                return  # the same event again
+            item = None
+        if item is None and (waiting := self._first_open(type)):
+            item = waiting if index is None or waiting.index is None else None
+        self._finish(item or self._open(type, index, ids), raw)
+
+    def complete(self, final: list[Raw]) -> None:
+        """End every item. The final output only supplies those that never had their own end."""
+        if len(final) > sum(item.is_done for item in self._items):
+            for position, (raw, item) in enumerate(zip(final, self._align(final), strict=True)):
+                item = item or self._open(identify(raw)[0], position, [])
+                item.move_to(position)
+                if not item.is_done:
+                    self._finish(item, raw)
+        for item in self._items:
+            if not item.is_done:
+                item.finish(None)
+        last_text = max((item.position for item in self._items if item.text), default=-1)
+        for item in self._items:
+            item.settle(self._answered, is_followed_by_text=item.position < last_text)
+
+    def _align(self, final: list[Raw]) -> list[OutputItem | None]:
+        """Match the streamed items to the final ones by position, or failing that in order."""
+        found = [identify(raw) for raw in final]
+        slots: list[OutputItem | None] = [None] * len(final)
+        indexes = [item.index for item in self._items]
+        if len(set(indexes)) == len(indexes) and all(
+            item.index is not None
+            and 0 <= item.index < len(final)
+            and found[item.index][0] == item.type
+            for item in self._items
+        ):
+            return [self._by_index.get(position) for position in range(len(final))]
+        placed = set()
+        for position, (type, ids, _) in enumerate(found):
+            item = self._find(type, None, ids)
+            if item is not None and item not in placed:
+                slots[position] = item
+                placed.add(item)
+        rest: defaultdict[str, deque[OutputItem]] = defaultdict(deque)
+        for item in sorted(self._items, key=lambda item: item.position):
+            if item not in placed:
+                rest[item.type].append(item)
+        return [
+            slot or (rest[type].popleft() if rest[type] else None)
+            for slot, (type, _, _) in zip(slots, found, strict=True)
+        ]
+
+    def _find(self, type: str, index: int | None, ids: list[str]) -> OutputItem | None:
+        at_index = None if index is None else self._by_index.get(index)
+        named = [item for id in ids if (item := self._by_id.get(id)) and item.type == type]
+        # Servers that give every item the same index are told apart by their ids.
+        exact = next((item for item in named if item.index == index), None)
+        if exact is None and at_index is not None and at_index.type == type:
+            return at_index
+        return exact or next((item for item in named if index is None or not item.is_done), None)
+
+    def _first_open(self, type: str) -> OutputItem | None:
+        items = self._by_type[type]
+        while items and items[0].is_done:
+            items.popleft()
+        return items[0] if items else None
+
+    def _open(self, type: str, index: int | None, ids: list[str]) -> OutputItem:
+        item = OutputItem(self._draft, type, index, self._next_position if index is None else index)
+        self._next_position = max(self._next_position, item.position + 1)
+        self._items.append(item)
+        self._by_type[type].append(item)
+        if index is not None:
+            self._by_index[index] = item
+        self._name(item, ids)
+        return item
+
+    def _name(self, item: OutputItem, ids: list[str]) -> None:
+        item.ids.update(ids)
+        self._by_id.update(dict.fromkeys(ids, item))
+
+    def _finish(self, item: OutputItem, raw: Raw) -> None:
+        type, ids, call_id = identify(raw)
+        self._name(item, ids)
+        if call_id and type.endswith("_output"):
+            self._answered.add(call_id)
+        item.finish(raw)
+
+
+def _is_same_kind(found: str, expected: str) -> bool:
+    return found == expected or (found in CALL_TYPES and expected in CALL_TYPES)

@@ -1,0 +1,243 @@
+"""One output item, from its first event to its finished parts. Blocking bodies pass here too."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal
+
+from msgspec import Raw
+
+from turnwire._endpoints.draft import Draft, OpenPart
+from turnwire._endpoints.exchange import arguments_text
+from turnwire._endpoints.responses.citations import read_citations
+from turnwire._endpoints.responses.pending import pending_id
+from turnwire._vocabulary.errors import ProtocolError
+from turnwire._vocabulary.json_text import mend_surrogates, parse_object
+from turnwire._vocabulary.parts import Citation, OpaqueItem, Reasoning, Refusal, Text, ToolCall
+from turnwire._vocabulary.wire import decode, decode_optional, is_object, read_wire
+from turnwire_schemas.responses import read
+
+CALL_TYPES = ("function_call", "custom_tool_call")
+
+
+class OutputItem:
+    """What is known of the item at one position. Its `type` never changes."""
+
+    def __init__(self, draft: Draft, type: str, index: int | None, position: int) -> None:
+        self.type = type
+        self.index = index
+        self.position = position
+        self.ids: set[str] = set()
+        self.added: Raw | None = None
+        self.is_done = False
+        self.text: OpenPart | None = None
+        self._draft = draft
+        self._refusal: OpenPart | None = None
+        self._main: OpenPart | None = None
+        self._early_arguments: list[str] = []
+        self._final_arguments = ""
+
+    def move_to(self, position: int) -> None:
+        self.position = position
+        for opened in filter(None, (self.text, self._refusal, self._main)):
+            opened.rank = position
+
+    def begin(self, raw: Raw) -> None:
+        self.added = raw.copy()
+        if self.type == "reasoning":
+            self._reasoning()
+        elif self.type in CALL_TYPES:
+            call = _read_call(raw, self.type)
+            if call.id and call.name:
+                self._start_call(call)
+        elif self.type != "message":
+            self._start_opaque(raw)
+
+    def write_text(self, text: str) -> None:
+        if self.text is None and text:
+            phase = decode(self.added, read.OutputMessage).phase if self.added else None
+            self.text = self._draft.start(Text("", phase=phase or None), self.position)
+        if self.text is not None:
+            self.text.write(text)
+
+    def write_refusal(self, text: str) -> None:
+        if self._refusal is None and text:
+            self._refusal = self._draft.start(Refusal(""), self.position)
+        if self._refusal is not None:
+            self._refusal.write(text)
+
+    def write_arguments(self, text: str) -> None:
+        if self._main is None:
+            self._early_arguments.append(text)
+        else:
+            self._main.write(text)
+
+    def think(self, text: str, kind: Literal["summary", "raw"], section: int) -> None:
+        self._draft.think(self._reasoning(), text, kind, section)
+
+    def text_done(self, text: str) -> None:
+        if self.text is None:
+            self.write_text(text)
+
+    def refusal_done(self, text: str) -> None:
+        if self._refusal is None:
+            self.write_refusal(text)
+
+    def arguments_done(self, text: str) -> None:
+        self._final_arguments = text
+
+    def finish(self, raw: Raw | None) -> None:
+        """End the item with its finished form, or without one if it never came."""
+        self.is_done = True
+        if self.type == "message":
+            self._finish_message(raw)
+        elif self.type == "reasoning":
+            self._finish_reasoning(raw)
+        elif self.type in CALL_TYPES:
+            self._finish_call(raw)
+        elif raw := raw or self.added:
+            opened = self._start_opaque(raw)
+            item = OpaqueItem(type=self.type, item=parse_object(raw), origin=self._draft.origin)
+            opened.part = replace(item, pending_id=pending_id(raw, self.type))
+            # Until the response ends, the server may yet answer the item itself.
+            if opened.part.pending_id is None:
+                self._draft.end(opened)
+
+    def settle(self, answered: set[str], is_followed_by_text: bool) -> None:
+        """Decide whether the item still waits for the client, now that all items are known."""
+        opened = self._main
+        if opened is not None and not opened.is_ended and isinstance(opened.part, OpaqueItem):
+            is_guess = self.type not in read.OUTPUT_ITEM
+            is_over = opened.part.pending_id in answered or (is_guess and is_followed_by_text)
+            self._draft.end(opened, replace(opened.part, pending_id=None) if is_over else None)
+
+    def _finish_message(self, raw: Raw | None) -> None:
+        self.added = raw or self.added
+        message = decode(self.added, read.OutputMessage) if self.added else read.OutputMessage()
+        texts: list[str] = []
+        refusals: list[str] = []
+        citations: list[Citation] = []
+        length = 0
+        if isinstance(message.content, str):
+            texts.append(message.content)
+        for entry in message.content if isinstance(message.content, list) else ():
+            content = read_wire(entry, _CONTENT)
+            if isinstance(content, read.RefusalContent):
+                refusals.append(content.refusal or "")
+            elif content is not None:
+                citations += read_citations(content, offset=length)
+                texts.append(content.text or "")
+                length += len(texts[-1])
+        self.write_text(_without_streamed(texts, self.text))
+        self.write_refusal(_without_streamed(refusals, self._refusal))
+        if self.text is not None and isinstance(start := self.text.part, Text):
+            phase = message.phase or start.phase
+            self.text.part = Text("", phase=phase, citations=tuple(citations))
+            self._draft.end(self.text)
+        if self._refusal is not None:
+            self._draft.end(self._refusal)
+        self.added = None
+
+    def _finish_reasoning(self, raw: Raw | None) -> None:
+        opened = self._reasoning()
+        # `.added` carries a shorter ciphertext that the server also accepts, so it is never kept.
+        if raw is None:
+            return self._draft.end(opened)
+        item = decode(raw, read.ReasoningItem)
+        summary = tuple(mend_surrogates(entry.text) for entry in item.summary or () if entry.text)
+        text = mend_surrogates("".join(entry.text or "" for entry in item.content or ()))
+        if not opened.summary:
+            for section, paragraph in enumerate(summary):
+                self.think(paragraph, "summary", section)
+        if not opened.pieces:
+            self.think(text, "raw", 0)
+        streamed = opened.so_far()
+        assert isinstance(streamed, Reasoning)
+        text, summary = text or streamed.text, summary or streamed.summary
+        final = replace(streamed, text=text, summary=summary, item=parse_object(raw))
+        return self._draft.end(opened, final)
+
+    def _finish_call(self, raw: Raw | None) -> None:
+        first = _read_call(self.added or Raw(b"{}"), self.type)
+        last = _read_call(raw, self.type) if raw else replace(first, arguments="")
+        call = replace(
+            last,
+            id=last.id or first.id,
+            name=last.name or first.name,
+            namespace=last.namespace or first.namespace,
+            caller=last.caller or first.caller,
+        )
+        if not call.id or not call.name:
+            missing = "a name" if call.id else "a call_id"
+            raise ProtocolError(f"The server sent a tool call without {missing}.")
+        opened = self._main or self._start_call(call)
+        streamed = "".join(opened.pieces)
+        arguments = call.arguments or self._final_arguments or streamed or first.arguments
+        arguments = mend_surrogates(arguments)
+        if arguments.startswith(streamed):
+            opened.write(arguments[len(streamed) :])
+        self._draft.end(opened, replace(call, arguments=arguments))
+
+    def _reasoning(self) -> OpenPart:
+        if self._main is None:
+            self._main = self._draft.start(Reasoning(origin=self._draft.origin), self.position)
+        return self._main
+
+    def _start_call(self, call: ToolCall) -> OpenPart:
+        if self._main is None:
+            self._main = self._draft.start(replace(call, arguments=""), self.position)
+            self._main.write("".join(self._early_arguments))
+        return self._main
+
+    def _start_opaque(self, raw: Raw) -> OpenPart:
+        if self._main is None:
+            item = OpaqueItem(type=self.type, item=parse_object(raw), origin=self._draft.origin)
+            self._main = self._draft.start(item, self.position)
+        return self._main
+
+
+_CONTENT: dict[str, type[read.OutputTextContent | read.RefusalContent]] = {
+    "output_text": read.OutputTextContent,
+    "text": read.OutputTextContent,
+    "refusal": read.RefusalContent,
+}
+
+
+def identify(raw: Raw) -> tuple[str, list[str], str | None]:
+    """Return an item's type, the ids that it goes by, and its call id."""
+    # A call has all three fields, so its type reads them from any item.
+    item = decode_optional(raw, read.FunctionToolCall)
+    if item is None:
+        raise ProtocolError("The server sent an output item that is not an object.")
+    untyped = "function_call" if item.name or item.call_id else "message"
+    return item.type or untyped, list(filter(None, (item.id, item.call_id))), item.call_id
+
+
+def _read_call(raw: Raw, type: str) -> ToolCall:
+    item: read.CustomToolCall | read.FunctionToolCall
+    if type == "custom_tool_call":
+        item = decode(raw, read.CustomToolCall)
+        arguments = item.input or ""
+    else:
+        item = decode(raw, read.FunctionToolCall)
+        arguments = arguments_text(item.arguments)
+    return ToolCall(
+        item.call_id or "",
+        item.name or "",
+        arguments,
+        kind="custom" if type == "custom_tool_call" else "function",
+        namespace=item.namespace or None,
+        caller=parse_object(item.caller) if is_object(item.caller) else None,
+    )
+
+
+def _without_streamed(finished: list[str], opened: OpenPart | None) -> str:
+    """Return the finished content parts that had no deltas. Where there were deltas, they rule."""
+    if opened is None:
+        return "".join(finished)
+    streamed, length = "".join(opened.pieces), 0
+    for position, text in enumerate(finished[:-1], start=1):
+        length += len(text)
+        if length == len(streamed) and "".join(finished[:position]) == streamed:
+            return "".join(finished[position:])
+    return ""

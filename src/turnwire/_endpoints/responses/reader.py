@@ -1,0 +1,159 @@
+"""Reading a Responses body or stream."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from turnwire._endpoints.draft import Draft
+from turnwire._endpoints.exchange import Prompt, ReportedFailure, arguments_text, holds_error
+from turnwire._endpoints.responses.items import reasoning_obstacle
+from turnwire._endpoints.responses.output import Output
+from turnwire._endpoints.responses.stop_reason import FAILED_STATUSES, stop_reason
+from turnwire._endpoints.responses.usage import read_usage
+from turnwire._vocabulary.errors import ProtocolError
+from turnwire._vocabulary.parts import Reasoning
+from turnwire._vocabulary.wire import decode, is_object
+from turnwire_schemas.responses import read
+
+
+class ResponsesReader:
+    def __init__(self, prompt: Prompt, draft: Draft) -> None:
+        self.is_complete = self.is_over = False
+        self._draft = draft
+        self._output = Output(draft)
+        self._response = read.Response()
+        self._status: str | None = None
+
+    def read_body(self, data: bytes) -> None:
+        response = decode(data, read.Response)
+        self._accept(response, response.status)
+        if response.output is None and not response.status:
+            raise ProtocolError("The server's answer is not a response: it has no output.")
+
+    def read_event(self, data: bytes) -> None:
+        if data == b"[DONE]":
+            self.is_over = True
+            return
+        head = decode(data, read.ErrorObject)
+        if head.type == "error" or (head.error is not None and holds_error(head.error)):
+            raise ReportedFailure(data)
+        if isinstance(head.type, str) and (handle := HANDLERS.get(head.type)):
+            handle(self, data)
+
+    def finish(self) -> None:
+        draft, response = self._draft, self._response
+        self._output.complete(response.output or [])
+        details = response.incomplete_details
+        reason = details.reason if details else None
+        draft.stop_reason = stop_reason(self._status, reason, draft.has_calls)
+        thoughts = [part for part in draft.message().parts if isinstance(part, Reasoning)]
+        if thoughts and all(map(reasoning_obstacle, thoughts)):
+            draft.notices.add(
+                "reasoning_not_replayable",
+                "The reply's reasoning cannot be carried on",
+                "the server sent neither encrypted nor plain content",
+                "Check that no proxy removes `include` from the request.",
+            )
+
+    def _accept(self, response: read.Response, status: str | None) -> None:
+        draft = self._draft
+        draft.wire, draft.usage = response, read_usage(response.usage)
+        draft.model = response.model or draft.model
+        fallback = f"The response ended with the status {status!r}."
+        if holds_error(response.error):
+            raise ReportedFailure(response.error, fallback)
+        if status in FAILED_STATUSES:
+            raise ReportedFailure(b"{}", fallback)
+        self._response, self._status = response, status
+        self.is_complete = self.is_over = True
+
+    def _on_end(self, data: bytes) -> None:
+        event = decode(data, read.ResponseCompletedEvent)
+        response = event.response or read.Response()
+        named = (event.type or "").removeprefix("response.")
+        # Whichever of the event's name and the status is the worse news holds.
+        is_status_worse = response.status in FAILED_STATUSES or named in ("completed", "done")
+        self._accept(response, response.status if is_status_worse else named)
+
+    def _on_item_added(self, data: bytes) -> None:
+        event = decode(data, read.ResponseOutputItemAddedEvent)
+        if is_object(event.item):
+            self._output.added(event.item, event.output_index)
+
+    def _on_item_done(self, data: bytes) -> None:
+        event = decode(data, read.ResponseOutputItemDoneEvent)
+        if is_object(event.item):
+            self._output.done(event.item, event.output_index)
+
+    def _on_text(self, data: bytes) -> None:
+        event = decode(data, read.ResponseTextDeltaEvent)
+        if item := self._output.growing("message", event.output_index, event.item_id):
+            item.write_text(event.delta or "")
+
+    def _on_text_done(self, data: bytes) -> None:
+        event = decode(data, read.ResponseTextDoneEvent)
+        if item := self._output.growing("message", event.output_index, event.item_id):
+            item.text_done(event.text or "")
+
+    def _on_refusal(self, data: bytes) -> None:
+        event = decode(data, read.ResponseRefusalDeltaEvent)
+        if item := self._output.growing("message", event.output_index, event.item_id):
+            item.write_refusal(event.delta or "")
+
+    def _on_refusal_done(self, data: bytes) -> None:
+        event = decode(data, read.ResponseRefusalDoneEvent)
+        if item := self._output.growing("message", event.output_index, event.item_id):
+            item.refusal_done(event.refusal or "")
+
+    def _on_arguments(self, data: bytes) -> None:
+        event = decode(data, read.ResponseFunctionCallArgumentsDeltaEvent)
+        if item := self._output.growing("function_call", event.output_index, event.item_id):
+            item.write_arguments(event.delta or "")
+
+    def _on_arguments_done(self, data: bytes) -> None:
+        event = decode(data, read.ResponseFunctionCallArgumentsDoneEvent)
+        if item := self._output.growing("function_call", event.output_index, event.item_id):
+            item.arguments_done(arguments_text(event.arguments))
+
+    def _on_input(self, data: bytes) -> None:
+        event = decode(data, read.ResponseCustomToolCallInputDeltaEvent)
+        if item := self._output.growing("custom_tool_call", event.output_index, event.item_id):
+            item.write_arguments(event.delta or "")
+
+    def _on_input_done(self, data: bytes) -> None:
+        event = decode(data, read.ResponseCustomToolCallInputDoneEvent)
+        if item := self._output.growing("custom_tool_call", event.output_index, event.item_id):
+            item.arguments_done(event.input or "")
+
+    def _on_summary(self, data: bytes) -> None:
+        event = decode(data, read.ResponseReasoningSummaryTextDeltaEvent)
+        if item := self._output.growing("reasoning", event.output_index, event.item_id):
+            item.think(event.delta or "", "summary", event.summary_index or 0)
+
+    def _on_reasoning(self, data: bytes) -> None:
+        event = decode(data, read.ResponseReasoningTextDeltaEvent)
+        if item := self._output.growing("reasoning", event.output_index, event.item_id):
+            item.think(event.delta or "", "raw", event.content_index or 0)
+
+
+HANDLERS: Mapping[str, Callable[[ResponsesReader, bytes], None]] = {
+    "response.output_item.added": ResponsesReader._on_item_added,
+    "response.output_item.done": ResponsesReader._on_item_done,
+    "response.output_text.delta": ResponsesReader._on_text,
+    "response.output_text.done": ResponsesReader._on_text_done,
+    "response.refusal.delta": ResponsesReader._on_refusal,
+    "response.refusal.done": ResponsesReader._on_refusal_done,
+    "response.function_call_arguments.delta": ResponsesReader._on_arguments,
+    "response.function_call_arguments.done": ResponsesReader._on_arguments_done,
+    "response.custom_tool_call_input.delta": ResponsesReader._on_input,
+    "response.custom_tool_call_input.done": ResponsesReader._on_input_done,
+    "response.reasoning_summary_text.delta": ResponsesReader._on_summary,
+    "response.reasoning_text.delta": ResponsesReader._on_reasoning,
+    "response.reasoning.delta": ResponsesReader._on_reasoning,
+    "response.completed": ResponsesReader._on_end,
+    "response.incomplete": ResponsesReader._on_end,
+    "response.failed": ResponsesReader._on_end,
+    "response.cancelled": ResponsesReader._on_end,
+    "response.done": ResponsesReader._on_end,
+}
+"""The events that shape a reply. The others only repeat these, or report progress."""

@@ -1,0 +1,93 @@
+"""A response body as events or as one document, whichever it turns out to be, within limits."""
+
+from __future__ import annotations
+
+from codecs import BOM_UTF8
+from itertools import accumulate
+
+from turnwire._transport.sse import SseDecoder
+from turnwire._vocabulary.errors import ProtocolError
+from turnwire._vocabulary.limits import Limits
+
+_SSE_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+class Body:
+    """Servers stream when not asked to and the reverse, and mislabel both, so the bytes decide."""
+
+    __slots__ = ("_is_known", "_labelled_sse", "_limits", "_short", "_sse", "_whole")
+
+    def __init__(self, content_type: str, limits: Limits) -> None:
+        self._labelled_sse = "event-stream" in content_type.lower()
+        self._limits = limits
+        self._short = min(limits.event_bytes, 2 * limits.json_depth)
+        self._is_known = False
+        self._sse: SseDecoder | None = None
+        self._whole = bytearray()
+
+    @property
+    def is_stream(self) -> bool:
+        return self._sse is not None
+
+    @property
+    def is_document(self) -> bool:
+        return self._is_known and self._sse is None
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """Return the data of the events that this chunk finishes. Pass each to `check`."""
+        sse = self._sse
+        if sse is None:
+            return self._collect(chunk)
+        if len(sse.unfinished) > self._limits.event_bytes + 1024:  # leeway for the field names
+            raise self._too_large()
+        return sse.feed(chunk)
+
+    def finish(self) -> bytes:
+        """Return the whole document, or the data of a last event that was left open."""
+        data = self._sse.finish() if self._sse else bytes(self._whole)
+        self.check(data)
+        return data
+
+    def check(self, data: bytes) -> None:
+        if len(data) <= self._short:
+            return
+        if len(data) > self._limits.event_bytes:
+            raise self._too_large()
+        if _nests_deeper(data, self._limits.json_depth):
+            raise ProtocolError(
+                f"The server sent JSON that is nested more than {self._limits.json_depth} deep. "
+                "If that is expected, raise Limits.json_depth."
+            )
+
+    def _collect(self, chunk: bytes) -> list[bytes]:
+        self._whole += chunk
+        if not self._is_known:
+            start = bytes(self._whole).removeprefix(BOM_UTF8).lstrip()
+            self._whole[:] = start
+            if any(len(start) < len(s) and s.startswith(start) for s in (*_SSE_STARTS, BOM_UTF8)):
+                return []
+            self._is_known = True
+            if start.startswith(_SSE_STARTS) or (self._labelled_sse and start[0] not in b"{[<"):
+                self._sse = SseDecoder()
+                self._whole.clear()
+                return self._sse.feed(start)
+        if len(self._whole) > self._limits.event_bytes:
+            raise self._too_large()
+        return []
+
+    def _too_large(self) -> ProtocolError:
+        return ProtocolError(
+            f"The server sent an event or body of more than {self._limits.event_bytes} bytes. "
+            "If that is expected, raise Limits.event_bytes."
+        )
+
+
+def _nests_deeper(data: bytes, limit: int) -> bool:
+    if data.count(b"{") + data.count(b"[") <= limit:
+        return False
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = unescaped.translate(None, _NOT_BRACKETS.replace(b'"', b"")).replace(b'""', b"")
+    steps = b"".join(marks.split(b'"')[::2]).translate(_DEPTH_STEPS)
+    return any(map(limit.__lt__, accumulate(memoryview(steps).cast("b"))))

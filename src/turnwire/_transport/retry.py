@@ -1,0 +1,52 @@
+"""Whether to try again, and when."""
+
+from __future__ import annotations
+
+import math
+import random
+import time
+from collections.abc import Mapping
+
+from turnwire._vocabulary.errors import APIError, QuotaError
+
+_FIRST_DELAY = 0.5
+_LONGEST_BACK_OFF = 30.0
+_LONGEST_WAIT = 60.0
+
+
+def apply_headers(error: APIError, headers: Mapping[str, str]) -> None:
+    """Record the server's own advice on the error."""
+    error.retry_after = _retry_after(headers)
+    advice = headers.get("x-should-retry", "").strip().lower()
+    if advice in ("true", "false") and error.status != 200 and not isinstance(error, QuotaError):
+        error.retryable = advice == "true"
+
+
+def delay_before_retry(error: APIError, retries_made: int, max_retries: int) -> float | None:
+    """Return the seconds to wait, or None to give up."""
+    if not error.retryable or retries_made >= max_retries:
+        return None
+    if error.retry_after is not None:
+        return error.retry_after if error.retry_after <= _LONGEST_WAIT else None
+    back_off = min(_FIRST_DELAY * 2.0 ** min(retries_made, 16), _LONGEST_BACK_OFF)
+    return back_off * random.uniform(0.75, 1.0)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        try:
+            seconds = float(headers.get(name, "")) * unit
+        except ValueError:
+            continue
+        if math.isfinite(seconds) and seconds >= 0:
+            return seconds
+    if "retry-after" not in headers:
+        return None
+
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(headers["retry-after"])
+        return max(0.0, mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):
+        return None

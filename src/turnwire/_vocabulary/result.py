@@ -1,0 +1,57 @@
+"""What a run or a parse returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from turnwire._vocabulary.errors import OutputError
+from turnwire._vocabulary.messages import StopReason
+from turnwire._vocabulary.notices import Notice
+from turnwire._vocabulary.parts import OpaqueItem, ToolCall
+from turnwire._vocabulary.reply import Reply, Usage
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Generic[T_co]):
+    """The outcome of `run` or `parse`.
+
+    Attributes:
+        reply: The last reply.
+        usage: Summed over the model calls that this run made.
+        notices: Those of all its replies, each once.
+        pending: What a paused run waits for. Empty if the run is over.
+    """
+
+    reply: Reply
+    usage: Usage
+    notices: tuple[Notice, ...]
+    pending: list[ToolCall | OpaqueItem]
+    _value: tuple[T_co, ...] = field(repr=False)
+
+    @property
+    def value(self) -> T_co:
+        """The typed output, or the text if no type was asked for.
+
+        Raises:
+            OutputError: The run is paused, so it has no value yet.
+        """
+        if not self._value:
+            raise OutputError(
+                "The run is paused, so it has no value yet. Approve or answer what is in "
+                ".pending, and run it again.",
+                reply=self.reply,
+            )
+        return self._value[0]
+
+    @property
+    def text(self) -> str:
+        """The text of the last reply."""
+        return self.reply.text
+
+    @property
+    def stop_reason(self) -> StopReason:
+        """Why the last reply stopped. For a paused run it is `tool_use`."""
+        return StopReason.TOOL_USE if self.pending else self.reply.stop_reason

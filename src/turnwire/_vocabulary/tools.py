@@ -1,0 +1,197 @@
+"""Tools: what a model is told about them, and the functions behind them."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial, update_wrapper
+from typing import TYPE_CHECKING, Generic, Literal, ParamSpec, Protocol, TypeVar, cast, overload
+
+from turnwire._vocabulary.errors import ToolArgumentsError, ToolDefinitionError
+from turnwire._vocabulary.json_text import JsonObject
+from turnwire._vocabulary.parts import ToolCall, written_args
+from turnwire._vocabulary.strict_schema import NotStrictError, tighten
+
+if TYPE_CHECKING:
+    from turnwire_schemas.responses.write import CustomToolParamFormat
+
+P = ParamSpec("P")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+@dataclass(frozen=True, eq=False)
+class ToolSpec:
+    """A tool as a model sees it, with no function. A run pauses on a call to one.
+
+    Attributes:
+        parameters: A JSON Schema of an object, which is sent as it is.
+        kind: A `"custom"` tool takes free text in place of `parameters`.
+        format: A grammar for that text.
+        namespace: A group of tools, in which `name` must be unique.
+    """
+
+    name: str
+    _: KW_ONLY
+    description: str | None = None
+    parameters: JsonObject | None = field(default=None, repr=False)
+    strict: bool = False
+    kind: Literal["function", "custom"] = "function"
+    format: CustomToolParamFormat | None = field(default=None, repr=False)
+    namespace: str | None = None
+    namespace_description: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in (self.name, *filter(None, [self.namespace])):
+            if not TOOL_NAME.fullmatch(name):
+                raise ToolDefinitionError(
+                    f"{name[:100]!r} cannot name a tool. Pass a name of 1 to 64 ASCII letters, "
+                    "digits, underscores and hyphens."
+                )
+
+
+class Tool(ToolSpec, Generic[P, R_co]):
+    """A function that a model may call, and you still can. Make one with `@tool`.
+
+    Attributes:
+        needs_approval: It runs only if `approve` says so. Without `approve`, a run pauses on it.
+    """
+
+    needs_approval: bool = False
+    _function: Callable[P, R_co]
+    _bind: Callable[[JsonObject], Callable[[], object]]
+    _not_strict_because: str | None = None
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        """Call the function itself, with no validation or approval."""
+        return self._function(*args, **kwargs)
+
+    @staticmethod
+    def from_schema(
+        name: str,
+        parameters: JsonObject,
+        function: Callable[[dict[str, object]], R],
+        *,
+        description: str | None = None,
+        strict: bool = False,
+        namespace: str | None = None,
+        needs_approval: bool = False,
+    ) -> Tool[[dict[str, object]], R]:
+        """Make a tool from a JSON Schema. `function` gets the validated arguments as one dict."""
+        from turnwire._vocabulary.raw_schema import RawSchema
+
+        schema, obstacle = RawSchema(parameters, name), None
+        if strict:
+            try:
+                parameters = tighten(parameters)
+            except NotStrictError as error:
+                obstacle = str(error)
+        made: Tool[[dict[str, object]], R] = Tool(
+            name,
+            description=description,
+            parameters=parameters,
+            strict=strict and not obstacle,
+            namespace=namespace,
+        )
+        made._function = function
+        made._bind = lambda written: partial(function, schema.validate(written))
+        made._not_strict_because = obstacle
+        made.needs_approval = needs_approval
+        return made
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Tool[P, R]: ...
+
+
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    strict: bool = False,
+    kind: Literal["function", "custom"] = "function",
+    namespace: str | None = None,
+    needs_approval: bool = False,
+) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    strict: bool = False,
+    kind: Literal["function", "custom"] = "function",
+    namespace: str | None = None,
+    needs_approval: bool = False,
+) -> _Decorator: ...
+def tool(
+    function: Callable[P, R] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    strict: bool = False,
+    kind: Literal["function", "custom"] = "function",
+    namespace: str | None = None,
+    needs_approval: bool = False,
+) -> Tool[P, R] | _Decorator:
+    """Make a tool of a sync or async function, from its signature and docstring.
+
+    Args:
+        strict: Have the server hold the model to the schema. If strict mode cannot express the
+            schema, it is sent non-strict, with a notice.
+        kind: A `"custom"` tool gets free text, in its one parameter, `input: str`.
+        needs_approval: Run it only if `approve` says so.
+
+    Raises:
+        ToolDefinitionError: The name or a parameter cannot be described to a model.
+    """
+    from turnwire._vocabulary.signature import Signature
+
+    # Postponed annotations may name types that are local to the caller.
+    scope: Mapping[str, object] = dict(sys._getframe(1).f_locals)
+
+    def decorate(function: Callable[P, R], /) -> Tool[P, R]:
+        own_name = name or getattr(getattr(function, "func", function), "__name__", "")
+        signature = Signature(function, own_name, scope)
+        arguments = signature.arguments
+        schema, obstacle = arguments.strict_schema() if strict else (arguments.schema, None)
+        if kind == "custom" and schema.get("required") != ["input"]:
+            raise ToolDefinitionError(f"The custom tool {own_name!r} must take only `input: str`.")
+        made: Tool[P, R] = Tool(
+            own_name,
+            description=description or signature.description,
+            parameters=schema if kind == "function" else None,
+            strict=strict and not obstacle,
+            kind=kind,
+            namespace=namespace,
+        )
+        update_wrapper(made, function, updated=())
+        made._function = function
+        made._bind = signature.bind
+        made._not_strict_because = obstacle
+        made.needs_approval = needs_approval
+        return made
+
+    return cast("_Decorator", decorate) if function is None else decorate(function)
+
+
+def bind_call(target: Tool[..., object], call: ToolCall) -> Callable[[], object]:
+    """Return the function with a call's validated arguments, or raise `ToolArgumentsError`."""
+    written = written_args(call)
+    try:
+        return target._bind(written)
+    except ToolDefinitionError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise ToolArgumentsError(f"The arguments for {call.name!r} are invalid: {error}") from error
+
+
+def not_strict_because(spec: ToolSpec) -> str | None:
+    return spec._not_strict_because if isinstance(spec, Tool) else None
