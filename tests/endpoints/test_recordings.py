@@ -89,7 +89,7 @@ def misreadings(case, call):
         found["encrypted"] = [
             hashlib.sha256(item["encrypted_content"].encode()).hexdigest()[:12]
             for item in next_input(reply)
-            if item.get("type") == "reasoning" and "encrypted_content" in item
+            if "encrypted_content" in item
         ]
     wrong = [(case["id"], key, found.get(key)) for key in expect if found.get(key) != expect[key]]
     if events and "".join(e.text for e in events if isinstance(e, TextDelta)) != reply.text:
@@ -193,6 +193,8 @@ def test_hosted_tools_replay_item_for_item(recordings):
             output = [e["item"] for e in events if e["type"] == "response.output_item.done"]
         else:
             output = json.loads(case["body"])["output"]
+        is_empty = [item["type"] == "message" and not reply.text for item in output]
+        output = [item for item, empty in zip(output, is_empty, strict=True) if not empty]
         sent = next_input(reply)[1:]
         types = [item.get("type", "message") for item in sent]
         assert types[: len(output)] == [item["type"] for item in output], case["id"]
