@@ -8,7 +8,7 @@ from turnwire._transport.interface import READ_SIZE, AsyncHttpResponse, HttpResp
 from turnwire._transport.network_errors import lasting_error
 from turnwire._vocabulary.errors import NetworkError
 
-ACCEPT_ENCODING = "gzip, deflate"
+ACCEPT_ENCODING = "gzip"
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 

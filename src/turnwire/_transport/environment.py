@@ -9,7 +9,7 @@ import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
+from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 from turnwire._transport.compression import ACCEPT_ENCODING
 from turnwire._transport.network_errors import lasting_error
@@ -86,7 +86,6 @@ class Environment:
         headers = {
             "host": server.authority,
             "accept-encoding": ACCEPT_ENCODING,
-            **_login("authorization", parts),
             **(proxy_login if server.scheme == "http" else {}),
         }
         secure = server.scheme == "https" or (proxy is not None and proxy.scheme == "https")
@@ -97,17 +96,17 @@ class Environment:
             server=server,
             proxy=proxy,
             tls=self._tls if secure else None,
-            target=quote(target, safe="%/?:@!$&'()*+,;=[]"),
+            target=target,
             headers=headers,
             tunnel_headers=proxy_login if server.scheme == "https" else {},
         )
 
 
-def _login(header: str, url: SplitResult) -> dict[str, str]:
+def _proxy_login(url: SplitResult) -> dict[str, str]:
     if url.username is None:
         return {}
     login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
-    return {header: f"Basic {base64.b64encode(login).decode()}"}
+    return {"proxy-authorization": f"Basic {base64.b64encode(login).decode()}"}
 
 
 def _setting(name: str) -> str:
@@ -131,7 +130,7 @@ def _proxy_for(server: Origin) -> tuple[Origin | None, dict[str, str]]:
     with suppress(ValueError):
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if "@" not in parts.path + parts.query + parts.fragment:
-            return Origin.of(parts), _login("proxy-authorization", parts)
+            return Origin.of(parts), _proxy_login(parts)
     raise lasting_error(
         f"{name} is not a proxy's URL. Write it as http://user:password@host:port, with any "
         "special characters in the password percent-encoded."

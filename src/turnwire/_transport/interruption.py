@@ -31,10 +31,13 @@ async def within(timeout: float, token: CancelToken | None, start: Callable[[], 
     """Await `start()`. Raise `TimeoutError` at the timeout, or once the token is cancelled."""
     if token is not None and token.cancelled:
         raise TimeoutError
-    waiting = True
+    task = asyncio.current_task()
+    assert task is not None
+    waiting, cancellations = True, task.cancelling()
 
     def expire() -> None:
-        if waiting and not scope.expired():
+        # A second cancellation would interrupt the clean-up after the first.
+        if waiting and task.cancelling() <= cancellations and not scope.expired():
             scope.reschedule(0)
 
     async with asyncio.timeout(None if timeout == math.inf else timeout) as scope:

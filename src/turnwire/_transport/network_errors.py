@@ -43,7 +43,7 @@ def network_error(stage: Stage, where: object, seconds: float, cause: Exception)
     """Explain `cause`, which came while waiting up to `seconds` for `where`."""
     why = "it closed early, or did not speak HTTP"
     for link in _chain(cause):
-        if isinstance(link, ssl.SSLCertVerificationError):
+        if type(link) is ssl.SSLCertVerificationError:  # aiohttp's subclass lacks the reason
             return lasting_error(
                 f"The certificate of {where} was refused: {link.verify_message.rstrip('.')}. "
                 "Check base_url. To trust a private authority, set SSL_CERT_FILE to its PEM file."

@@ -133,6 +133,12 @@ class _Connector(aiohttp.TCPConnector):
                 return connection
             if protocol not in self._known:
                 self._known.add(protocol)
+                if (lost := protocol.closed) is not None:
+                    # asyncio logs an exception that nobody has looked at.
+                    lost.add_done_callback(lambda lost: lost.cancelled() or lost.exception())
+                # asyncio allocates this much for each `recv`. Its own 256 KiB costs an mmap.
+                if hasattr(transport, "max_size"):
+                    transport.max_size = READ_SIZE
                 return connection
             # A loop that was busy or stopped has not yet seen that the server hung up.
             sock = transport.get_extra_info("socket")
@@ -245,6 +251,10 @@ class _Response:
         self._alarm: asyncio.TimerHandle | None = None
         self._watch = ExitStack()
         pool.responses.add(self)
+        protocol = raw.connection.protocol if raw.connection else None
+        if protocol is not None and (lost := protocol.closed) is not None:
+            lost.add_done_callback(self._note_loss)
+            self._watch.callback(lost.remove_done_callback, self._note_loss)
         if token is not None:
             # aiohttp lets go of the connection at the body's end, so a late `close` is harmless.
             self._watch.enter_context(on_cancel_in_loop(token, raw.close))
@@ -277,6 +287,11 @@ class _Response:
         if self._alarm is not None:
             self._alarm.cancel()
         self._raw.close()
+
+    def _note_loss(self, _: object) -> None:
+        # On a garbled chunk, aiohttp closes the connection but leaves the reader waiting.
+        if not self._content.is_eof() and self._content.exception() is None:
+            self._content.set_exception(aiohttp.ClientPayloadError("The body is garbled."))
 
     def _salvage(self, error: Exception) -> bytes:
         """The bytes that came before a failure, which aiohttp would have us lose."""

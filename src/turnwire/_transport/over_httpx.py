@@ -9,7 +9,7 @@ from __future__ import annotations
 import _thread
 import io
 import threading
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, cast
 
@@ -140,7 +140,8 @@ class _Response:
         self._raw = raw
         self._sent = sent
         # Unlike `iter_raw`, the bare stream keeps its connection out of the pool until we close it.
-        self._chunks = filter(None, cast(httpx.SyncByteStream, raw.stream))
+        body = cast(httpx.SyncByteStream, raw.stream)
+        self._chunks = filter(None, body)
         self._hang_up = CancelToken()
         self._watch = ExitStack()
         stream = raw.extensions.get("network_stream")
@@ -148,6 +149,9 @@ class _Response:
         self._has_socket = sock is not None and raw.http_version.startswith("HTTP/1")
         if sock is not None and self._has_socket:
             self._watch.enter_context(shut_down_on_cancel(self._hang_up, sock.fileno()))
+        elif stream is None:
+            # With no connection to shut down, closing the body is all that may wake its reader.
+            self._watch.enter_context(on_cancel(self._hang_up, lambda: _in_background(body.close)))
         self._watch.enter_context(on_cancel(token, self._hang_up.cancel))
         _unclosed.add(self)
 
@@ -185,15 +189,23 @@ class _Response:
         _unclosed.discard(self)
 
     def abandon(self) -> None:
-        """Close from what may be a finaliser, in a thread that may hold the lock of httpx's pool."""
+        """Close from what may be a finaliser, whose thread may hold the lock of httpx's pool."""
         if self._raw.is_closed or "network_stream" not in self._raw.extensions:
             self.close()
             return
         self._hang_up.cancel()
         self._watch.close()
-        # `threading` takes locks to start a thread. None starts once the interpreter is ending.
-        with suppress(RuntimeError):
-            _thread.start_new_thread(self.close, ())
+        _in_background(self.close)
+
+
+def _in_background(close: Callable[[], None]) -> None:
+    def close_quietly() -> None:
+        with suppress(Exception):
+            close()
+
+    # `threading` takes locks to start a thread. None starts once the interpreter is ending.
+    with suppress(RuntimeError):
+        _thread.start_new_thread(close_quietly, ())
 
 
 class AsyncHttpxTransport:
