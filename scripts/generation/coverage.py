@@ -1,6 +1,8 @@
 """Finds the new events, items and models that the hand-written code does not know."""
 
 import ast
+import re
+import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,13 +15,21 @@ from .pairing import NOUNS
 def unknown(api: Api, changes: Sequence[Change], checkout: Checkout) -> list[Change]:
     """Return the additions that someone may want to handle by hand."""
     words = _words(checkout.library / api.hand_written)
-    return [
-        change
-        for change in changes
-        if change.verb == "added"
-        and change.noun in NOUNS.values()
-        and words.isdisjoint({change.name, *change.classes})
-    ]
+    models = _model_patterns(checkout.library / "_capabilities" / "models.toml")
+
+    def is_known(change: Change) -> bool:
+        if change.noun == "model":
+            family = re.sub(r"-\d{4}-\d\d-\d\d$", "", change.name.lower())
+            return any(re.fullmatch(pattern, family) for pattern in models)
+        return change.noun not in NOUNS.values() or bool(words & {change.name, *change.classes})
+
+    return [change for change in changes if change.verb == "added" and not is_known(change)]
+
+
+def _model_patterns(table: Path) -> list[str]:
+    """Return the patterns of the model table but the last, which only guesses at future models."""
+    rows = tomllib.loads(table.read_text(encoding="utf-8"))["models"]
+    return [row["match"] for row in rows[:-1]]
 
 
 def _words(folder: Path) -> set[str]:

@@ -1,0 +1,65 @@
+import pytest
+import yaml
+
+from scripts.generation import overlay
+from scripts.generation.errors import GenerationError
+from scripts.generation.package import upstream_schemas
+from tests.support.generation import TEXT, link, tagged
+
+SCHEMAS = {
+    "Cat": tagged("cat", name=TEXT),
+    "Dog": tagged("dog"),
+    "Fish": {"properties": {"fins": TEXT}},
+    "Kitten": link("Cat"),
+    "Pet": {"oneOf": [link("Cat"), link("Dog")]},
+    "Size": {"enum": ["small"]},
+}
+
+
+@pytest.fixture
+def apply(tmp_path):
+    def apply(side="read", **change):
+        path = tmp_path / "pets.yaml"
+        path.write_text(yaml.dump([{"name": "my fix", "reason": "", "sides": ["read"], **change}]))
+        return overlay.apply(path, side, upstream_schemas({"components": {"schemas": SCHEMAS}}))[0]
+
+    return apply
+
+
+def test_an_overlay_changes_only_its_sides(apply):
+    change = {"schemas": ["Cat"], "add": {"age": {"type": "integer"}}}
+    assert apply(**change)["Cat"]["properties"]["age"] == {"type": "integer"}
+    assert "age" not in apply("write", **change)["Cat"]["properties"]
+
+
+def test_an_overlay_follows_an_old_name(apply):
+    assert apply(schemas=["Kitten"], optional=["name"])["Cat"]["required"] == ["type"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"schemas": ["Bird"], "add": {"age": TEXT}}, "there is no schema Bird"),
+        ({"schemas": ["Cat"], "add": {"name": TEXT}}, "Cat already has the field name"),
+        ({"schemas": ["Cat"], "add": {"prey": {"$ref": "Bird"}}}, "there is no schema Bird"),
+        ({"schemas": ["Cat"], "retype": {"age": TEXT}}, "Cat has no field age"),
+        ({"schemas": ["Cat"], "raw": ["age"]}, "Cat has no field age"),
+        ({"schemas": ["Fish"], "optional": ["fins"]}, "Fish.fins is already optional"),
+        ({"schemas": ["Pet"], "add": {"age": TEXT}}, "Pet is not an object"),
+        ({"schemas": ["Cat"], "members": ["Dog"]}, "Cat is not a union"),
+        ({"schemas": ["Size"], "values": ["small"]}, "Size already has the value small"),
+        ({"define": {"Dog": tagged("dog")}}, "the schema Dog already exists"),
+        (
+            {"define": {"Puppy": tagged("dog")}, "schemas": ["Pet"], "members": ["Puppy"]},
+            "Pet already has a member of the type of Puppy",
+        ),
+    ],
+)
+def test_an_overlay_that_no_longer_applies_is_named(apply, change, cause):
+    with pytest.raises(GenerationError, match=f'"my fix" no longer applies: {cause}.*pets.yaml'):
+        apply(**change)
+
+
+def test_a_misspelt_key_is_refused(apply):
+    with pytest.raises(GenerationError, match="unknown field `retyped`"):
+        apply(retyped={})
