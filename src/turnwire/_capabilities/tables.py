@@ -20,7 +20,7 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, object]:
 
     name = repr(os.fspath(path))
     try:
-        return tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
+        return tomllib.loads(Path(os.path.expanduser(path)).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"Cannot read {name}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

@@ -11,7 +11,7 @@ from turnwire._vocabulary import media_types
 from turnwire._vocabulary.errors import ConversionError
 from turnwire._vocabulary.parts import Document, Image, Pdf
 
-_MAX_BYTES = 50 * 1024 * 1024
+MAX_BYTES = 50 * 1024 * 1024
 _BINARY_TYPES = media_types.IMAGE_TYPES | {media_types.PDF_TYPE}
 _ATTACHABLE = "Attach a PNG, JPEG, GIF or WebP image, a PDF, or text saved as UTF-8."
 
@@ -40,8 +40,8 @@ def attach(
         return _from_url(source, name, media_type)
     path = Path(source)
     try:
-        with path.expanduser().open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConversionError(f"Cannot attach {str(path)!r}: {error.strerror}.") from error
     return _from_bytes(data, name or path.name, media_type)
@@ -63,7 +63,7 @@ def _from_url(url: str, name: str | None, media_type: str | None) -> Image | Pdf
 
 def _from_bytes(data: bytes, name: str | None, media_type: str | None) -> Image | Pdf | Document:
     label = repr(name) if name else "the data"
-    if len(data) > _MAX_BYTES:
+    if len(data) > MAX_BYTES:
         raise ConversionError(f"Cannot attach {label}: it is over 50 MiB. Attach a part of it.")
     kind = media_types.essence(media_type) if media_type else _guess_from_content(data) or ""
     if kind in _BINARY_TYPES:

@@ -62,7 +62,7 @@ class Conversation:
         """Write a file, whole or not at all. A new file is readable only by its owner."""
         data = self.to_json().encode()
         try:
-            write_atomically(Path(path).expanduser(), data)
+            write_atomically(Path(os.path.expanduser(path)), data)
         except OSError as error:
             raise ConversationFileError(
                 f"Cannot save to {os.fspath(path)!r}: {error.strerror}. Choose another path."
@@ -73,7 +73,7 @@ class Conversation:
         """Read a saved file, or raise `ConversationFileError`."""
         name = repr(os.fspath(path))
         try:
-            data = Path(path).expanduser().read_bytes()
+            data = Path(os.path.expanduser(path)).read_bytes()
         except OSError as error:
             raise ConversationFileError(f"Cannot load {name}: {error.strerror}.") from error
         return cls._read(data, name)
