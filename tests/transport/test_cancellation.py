@@ -44,7 +44,7 @@ def test_a_cancelled_token_opens_no_connection(call, serve, token):
 
 
 @default_transports
-def test_a_cancel_wakes_a_name_look_up(call, token, monkeypatch):
+def test_a_cancel_wakes_a_name_look_up(call, serve, token, monkeypatch):
     finished = threading.Event()
 
     def hang(*args, **kwargs):
@@ -52,9 +52,10 @@ def test_a_cancel_wakes_a_name_look_up(call, token, monkeypatch):
         finished.wait(PATIENCE)
         raise socket.gaierror(socket.EAI_AGAIN, "no answer")
 
-    monkeypatch.setattr(socket, "getaddrinfo", hang)
-    with pytest.raises(CallCancelledError):
-        call("http://localhost:1/v1").send(cancel=token)
+    server = serve(answer_all)
+    with monkeypatch.context() as patch, pytest.raises(CallCancelledError):
+        patch.setattr(socket, "getaddrinfo", hang)
+        call(f"http://localhost:{server.port}/v1").send(cancel=token)
     finished.set()
 
 

@@ -163,22 +163,28 @@ def test_a_reset_is_raised_and_not_logged(call, serve, caplog, tls):
     assert [record.message for record in caplog.records if record.name == "asyncio"] == []
 
 
-@pytest.mark.anyio
+@pytest.fixture(params=["asyncio", "uvloop"])
+def run(request):
+    return pytest.importorskip(request.param).run
+
+
 @pytest.mark.parametrize("tls", [False, True])
-@pytest.mark.parametrize("count", [3, 3000])
-async def test_a_cut_does_not_overtake_a_slow_async_consumer(serve, tls, count):
+@pytest.mark.parametrize("count", [3, 1500, 3000])
+def test_a_cut_does_not_overtake_a_slow_async_consumer(serve, run, tls, count):
     def script(peer):
         peer.begin_stream("x")
         time.sleep(0.02)
         peer.send(chunk(delta("x")) * count)
 
-    client = AsyncClient(base_url=serve(script, tls=tls).url, **SETTINGS)
-    with pytest.raises(APIError) as caught:
+    async def read():
         async with client, client.stream("hi") as stream:
             await anext(aiter(stream))
             await asyncio.sleep(0.15)
-            async for _ in stream:
-                pass
+            await stream.wait()
+
+    client = AsyncClient(base_url=serve(script, tls=tls).url, **SETTINGS)
+    with pytest.raises(APIError) as caught:
+        run(read())
     assert caught.value.partial.text == "x" * (count + 1)
 
 

@@ -5,30 +5,23 @@ from __future__ import annotations
 import asyncio
 import io
 import math
-import socket
 import time
 import weakref
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
+from turnwire._transport.aiohttp_connector import Connector
 from turnwire._transport.compression import async_decoded
-from turnwire._transport.environment import IDLE_SECONDS, Destination, Environment
+from turnwire._transport.environment import Destination, Environment
 from turnwire._transport.interface import DRAIN_SECONDS, READ_SIZE, AsyncHttpResponse, HttpRequest
 from turnwire._transport.interruption import call_in, on_cancel_in_loop, within
 from turnwire._transport.network_errors import Stage, network_error, tunnel_error
-from turnwire._transport.sockets import is_readable
 from turnwire._vocabulary.cancel import CancelToken
 from turnwire._vocabulary.errors import NetworkError
-
-if TYPE_CHECKING:
-    from aiohttp.client_proto import ResponseHandler
-    from aiohttp.client_reqrep import ConnectionKey
-    from aiohttp.connector import Connection
 
 # aiohttp raises RuntimeError for a read from a connection that is already closed.
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError, ValueError, RuntimeError)
@@ -73,7 +66,7 @@ class _Pool:
     def __init__(self, pools: dict[asyncio.AbstractEventLoop, _Pool]) -> None:
         self.loop = asyncio.get_running_loop()
         self._pools = pools
-        self._connector = _Connector()
+        self._connector = Connector()
         self.session = aiohttp.ClientSession(
             connector=self._connector,
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -112,64 +105,6 @@ class _Pool:
             self.close()
         else:
             call_in(self.loop, self.close)
-
-
-class _Connector(aiohttp.TCPConnector):
-    def __init__(self) -> None:
-        super().__init__(
-            limit=0, keepalive_timeout=IDLE_SECONDS, resolver=aiohttp.ThreadedResolver()
-        )
-        self._known: weakref.WeakSet[ResponseHandler] = weakref.WeakSet()
-        self._hung_up = False
-
-    def __del__(self, _warnings: Any = None) -> None:
-        """Stay quiet: `hang_up` has closed the connections."""
-
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        while True:
-            connection = await super().connect(*args, **kwargs)
-            protocol, transport = connection.protocol, connection.transport
-            if protocol is None or transport is None:
-                return connection
-            if protocol not in self._known:
-                self._known.add(protocol)
-                if (lost := protocol.closed) is not None:
-                    # asyncio logs an exception that nobody has looked at.
-                    lost.add_done_callback(lambda lost: lost.cancelled() or lost.exception())
-                # asyncio allocates this much for each `recv`. Its own 256 KiB costs an mmap.
-                if hasattr(transport, "max_size"):
-                    transport.max_size = READ_SIZE
-                return connection
-            # A loop that was busy or stopped has not yet seen that the server hung up.
-            sock = transport.get_extra_info("socket")
-            if sock is not None and sock.fileno() >= 0 and not is_readable(sock.fileno()):
-                return connection
-            connection.close()
-
-    def _release(
-        self, key: ConnectionKey, protocol: ResponseHandler, *, should_close: bool = False
-    ) -> None:
-        should_close = should_close or protocol.should_close or self._hung_up
-        if should_close:
-            _abort(protocol)
-        super()._release(key, protocol, should_close=should_close)
-
-    def hang_up(self) -> None:
-        self._hung_up = True
-        for protocol in list(self._known):
-            _abort(protocol)
-
-
-def _abort(protocol: ResponseHandler) -> None:
-    """A polite close would wait for the server to read our unsent bytes and to end TLS."""
-    transport = protocol.transport
-    if transport is None or transport.is_closing():
-        return
-    # The server hears at once, and not on the loop's next turn. uvloop's sockets refuse this.
-    with suppress(OSError, TypeError, AttributeError):
-        transport.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
-    with suppress(RuntimeError):  # The loop has closed.
-        transport.abort()
 
 
 class _Exchange:
@@ -251,10 +186,6 @@ class _Response:
         self._alarm: asyncio.TimerHandle | None = None
         self._watch = ExitStack()
         pool.responses.add(self)
-        protocol = raw.connection.protocol if raw.connection else None
-        if protocol is not None and (lost := protocol.closed) is not None:
-            lost.add_done_callback(self._note_loss)
-            self._watch.callback(lost.remove_done_callback, self._note_loss)
         if token is not None:
             # aiohttp lets go of the connection at the body's end, so a late `close` is harmless.
             self._watch.enter_context(on_cancel_in_loop(token, raw.close))
@@ -287,11 +218,6 @@ class _Response:
         if self._alarm is not None:
             self._alarm.cancel()
         self._raw.close()
-
-    def _note_loss(self, _: object) -> None:
-        # On a garbled chunk, aiohttp closes the connection but leaves the reader waiting.
-        if not self._content.is_eof() and self._content.exception() is None:
-            self._content.set_exception(aiohttp.ClientPayloadError("The body is garbled."))
 
     def _salvage(self, error: Exception) -> bytes:
         """The bytes that came before a failure, which aiohttp would have us lose."""
