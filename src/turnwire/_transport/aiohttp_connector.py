@@ -27,7 +27,8 @@ class Connector(aiohttp.TCPConnector):
         super().__init__(
             limit=0, keepalive_timeout=IDLE_SECONDS, resolver=aiohttp.ThreadedResolver()
         )
-        self._factory = partial[ResponseHandler](_Protocol, loop=asyncio.get_running_loop())
+        protocol: type[ResponseHandler] = _Protocol
+        self._factory = partial(protocol, loop=asyncio.get_running_loop())
         self._known: weakref.WeakSet[ResponseHandler] = weakref.WeakSet()
         self._hung_up = False
 
