@@ -1,0 +1,170 @@
+"""The flags that commands share, and the client that they describe."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar, cast
+
+import click
+
+from turnwire import Client, Options, TurnwireError
+from turnwire._cli import terminal
+from turnwire._cli.wording import error_in_flags, in_flags
+
+F = TypeVar("F", bound=Callable[..., None])
+
+
+class ClientFlags(Options, total=False):
+    """What `client_flags` gives a command. Each flag has the name of the keyword that it sets."""
+
+    base_url: str | None
+    api_key_env: str | None
+    server: str | None
+    capabilities: str | None
+    max_retries: int
+
+
+def text(value: str) -> str:
+    """The type of an argument that is sent, and so cannot hold bytes that Python left undecoded."""
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise ValueError("it is not UTF-8 text. Check your terminal's encoding.") from None
+    return value
+
+
+def _together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def model_flag(command: F) -> F:
+    return click.option("--model", "-m", type=text, metavar="NAME", help="The model.")(command)
+
+
+def client_flags(command: F) -> F:
+    return _together(
+        click.option(
+            "--base-url", type=text, metavar="URL", help="By default OPENAI_BASE_URL, or OpenAI's."
+        ),
+        click.option(
+            "--api-key-env",
+            metavar="NAME",
+            help="The environment variable that holds the key, in place of OPENAI_API_KEY.",
+        ),
+        click.option(
+            "--endpoint",
+            type=click.Choice(["auto", "responses", "chat"], case_sensitive=False),
+            help="By default the model decides.",
+        ),
+        click.option(
+            "--server", metavar="NAME", help="The server's dialect. By default its host decides."
+        ),
+        click.option(
+            "--capabilities", metavar="FILE", help="TOML that declares models and servers."
+        ),
+        click.option("--system", type=text, metavar="TEXT", help="The system prompt."),
+        click.option(
+            "--effort", type=text, metavar="LEVEL", help="How hard to reason, such as low or high."
+        ),
+        click.option(
+            "--summary",
+            type=click.Choice(["auto", "concise", "detailed"], case_sensitive=False),
+            help="Ask for a summary of the reasoning, and show it.",
+        ),
+        click.option(
+            "--stream-reasoning",
+            is_flag=True,
+            default=None,
+            help="Show the reasoning of servers that send it.",
+        ),
+        click.option("--temperature", type=float, metavar="NUMBER", help="How freely to sample."),
+        click.option(
+            "--max-output-tokens",
+            type=click.IntRange(min=1),
+            metavar="N",
+            help="The longest answer, reasoning included.",
+        ),
+        click.option(
+            "--timeout", type=float, metavar="SECONDS", help="The longest silence. By default 600."
+        ),
+        click.option(
+            "--max-retries",
+            type=click.IntRange(min=0),
+            metavar="N",
+            default=2,
+            help="How often to retry a failure that may pass. By default 2.",
+        ),
+    )(command)
+
+
+def message_flags(command: F) -> F:
+    return _together(
+        click.option(
+            "--conversation",
+            "-c",
+            "path",
+            metavar="FILE",
+            help="The saved conversation to carry on.",
+        ),
+        click.option(
+            "--attach",
+            "-a",
+            "sources",
+            multiple=True,
+            metavar="FILE|URL",
+            help="An image, a PDF or a text file. May be repeated.",
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Write JSON, for programs to read."),
+    )(command)
+
+
+@contextmanager
+def open_client(
+    flags: ClientFlags, *, needs_key: bool = True, shows_notices: bool = True
+) -> Iterator[Client]:
+    """Give the client, whose notices and errors are told in the words of these flags."""
+    if not (flags.get("model") or "").strip():
+        raise click.UsageError("No model is named. Pass --model NAME.", click.get_current_context())
+    told: set[str] = set()
+
+    def tell(notice: object) -> None:
+        if (line := in_flags(str(notice))) not in told:
+            told.add(line)
+            terminal.complain(f"note: {line}")
+
+    options = cast(
+        "Options",
+        {k: v for k, v in flags.items() if k in Options.__optional_keys__ and v is not None},
+    )
+    try:
+        with Client(
+            base_url=flags.get("base_url"),
+            api_key=_key(flags.get("api_key_env")) if needs_key else "",
+            server=flags.get("server"),
+            capabilities=flags.get("capabilities"),
+            max_retries=flags.get("max_retries", 0),
+            on_notice=tell if shows_notices else "ignore",
+            **options,
+        ) as client:
+            yield client
+    except TurnwireError as error:
+        raise click.ClickException(error_in_flags(error)) from error
+
+
+def _key(variable: str | None) -> str | None:
+    if variable is None:
+        return None
+    if key := os.environ.get(variable, "").strip():
+        return key
+    # The name is not repeated, since it may be the key itself.
+    raise click.ClickException(
+        "The variable that --api-key-env names is unset or empty. Export the key in a variable, "
+        "and pass that variable's name with no $."
+    )
