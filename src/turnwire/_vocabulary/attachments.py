@@ -78,7 +78,11 @@ def _from_bytes(data: bytes, name: str | None, media_type: str | None) -> Image 
             f"Cannot attach {label}: line {line} is not UTF-8 text. {_ATTACHABLE}"
         ) from error
     if "\0" in text:
-        raise ConversionError(f"Cannot attach {label}: it is not UTF-8 text. {_ATTACHABLE}")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ConversionError(
+            f"Cannot attach {label}: line {line} holds a NUL byte, so it is not UTF-8 text. "
+            f"{_ATTACHABLE}"
+        )
     kind = kind or _guess_from_name(name or "") or ""
     return Document(
         text.replace("\r\n", "\n").replace("\r", "\n"),

@@ -35,7 +35,7 @@ from turnwire._vocabulary.parts import (
     Text,
     ToolCall,
 )
-from turnwire._vocabulary.spelling import hint
+from turnwire._vocabulary.spelling import hint, stray_hint
 
 FORMAT = "turnwire.conversation"
 VERSION = 1
@@ -102,9 +102,15 @@ def parse(text: str | bytes) -> tuple[str | None, list[Message]]:
         document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     except UnicodeDecodeError as error:
         raise ValueError("it is not UTF-8 text. Save it again as UTF-8.") from error
+    except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise ValueError("it is empty. Restore a copy, or delete it to start anew.") from error
+        raise ValueError(
+            f"it is not valid JSON ({error.msg}: line {error.lineno} column {error.colno}). "
+            f"{_syntax_hint(error)}{_REMEDY}"
+        ) from error
     except (ValueError, RecursionError) as error:
-        cause = f"it is not valid JSON ({error})" if text.strip() else "it is empty"
-        raise ValueError(f"{cause}. {_REMEDY}") from error
+        raise ValueError(f"it is not valid JSON ({error}). {_REMEDY}") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f'it lacks "format": "{FORMAT}". Only what turnwire saved can be loaded.')
     version = document.get("version")
@@ -120,6 +126,15 @@ def parse(text: str | bytes) -> tuple[str | None, list[Message]]:
         return saved.system, _each(saved.messages, "messages", _message)
     except (ValueError, msgspec.ValidationError) as error:
         raise ValueError(f"it is damaged: {str(error).rstrip('.')}. {_REMEDY}") from error
+
+
+def _syntax_hint(error: json.JSONDecodeError) -> str:
+    rest = error.doc[error.pos :].lstrip(", \t\r\n")
+    if not rest or error.msg.startswith("Unterminated"):
+        return "It ends too early. "
+    if rest[0] in "]}" and error.doc[: error.pos + 1].rstrip("]} \t\r\n").endswith(","):
+        return "JSON allows no comma before a closing bracket. "
+    return "JSON allows no comments. " if rest[0] in "/#" else stray_hint(error.doc[error.pos])
 
 
 def _as_object(value: object) -> dict[str, object]:

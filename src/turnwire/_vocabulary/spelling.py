@@ -13,3 +13,15 @@ def hint(name: object, known: Iterable[str]) -> str:
     if close := get_close_matches(str(name).lower(), names, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+
+
+def stray_hint(character: str) -> str:
+    """Name what a copy from a web page or a chat left where a parser stopped, if it is that."""
+    import unicodedata
+
+    if character == "`":
+        return "Remove the Markdown fence or backticks. "
+    if character.isascii():
+        return ""
+    name = unicodedata.name(character, "unnamed")
+    return f"The character there is U+{ord(character):04X} ({name}): retype it. "
