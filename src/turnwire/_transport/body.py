@@ -55,7 +55,7 @@ class Body:
             return
         if len(data) > self._limits.event_bytes:
             raise self._too_large()
-        if _nests_deeper(data, self._limits.json_depth):
+        if nests_deeper(data, self._limits.json_depth):
             raise ProtocolError(
                 f"The server sent JSON that is nested more than {self._limits.json_depth} deep. "
                 "If that is expected, raise Limits.json_depth."
@@ -84,7 +84,7 @@ class Body:
         )
 
 
-def _nests_deeper(data: bytes, limit: int) -> bool:
+def nests_deeper(data: bytes, limit: int) -> bool:
     if data.count(b"{") + data.count(b"[") <= limit:
         return False
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")

@@ -86,10 +86,10 @@ class _Result(_User):
     is_error: bool = False
 
 
-def dump(system: str | None, messages: Iterable[Message]) -> str:
+def dump(system: str | None, messages: Iterable[Message], *, indent: int | None = 2) -> str:
     saved = {"format": FORMAT, "version": VERSION, "system": system, "messages": list(messages)}
     try:
-        text = json.dumps(saved, default=_as_object, ensure_ascii=False, indent=2)
+        text = json.dumps(saved, default=_as_object, ensure_ascii=False, indent=indent)
     except (TypeError, ValueError, RecursionError) as error:
         raise ConversionError(f"The conversation cannot be saved: {error}.") from error
     # A lone surrogate has no UTF-8 form, and this spells it as JSON does.
