@@ -1,0 +1,1 @@
+"""A model server that answers at once, in the shapes that OpenAI sends."""

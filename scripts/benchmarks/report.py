@@ -1,0 +1,68 @@
+"""The results as Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import median
+
+from benchmarks.results import Case, Goal, Table
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+def figure(value: float) -> str:
+    """Write about three digits, which is more than the noise deserves."""
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 2 else 2}f}"
+
+
+def with_goals(tables: Iterable[Table]) -> Iterator[tuple[Table, Case, Goal, float]]:
+    """Yield the cases that have a goal, and how many times less than the peer turnwire took."""
+    for table in tables:
+        for case in table.cases:
+            if case.goal and case.goal.peer in case.samples:
+                yield table, case, case.goal, median(case.ratios(case.goal.peer))
+
+
+def summary(tables: Iterable[Table]) -> str:
+    rows = []
+    for table, case, goal, ratio in with_goals(tables):
+        ratios = case.ratios(goal.peer)
+        rows.append(
+            [
+                f"{table.title}: {case.name}",
+                f"{figure(case.value('turnwire'))} {table.unit}",
+                f"{goal.peer}: {figure(case.value(goal.peer))} {table.unit}",
+                f"**{figure(ratio)}{TIMES}**",
+                f"{figure(min(ratios))} to {figure(max(ratios))}",
+                _verdict(ratio, goal.must),
+                _verdict(ratio, goal.aim),
+            ]
+        )
+    return _grid(["Work", "turnwire", "Beside", "Ratio", "Rounds", "Must", "Aim"], rows)
+
+
+def details(tables: Iterable[Table]) -> str:
+    return "\n".join(f"### {table.title} ({table.unit})\n\n{_detail(table)}" for table in tables)
+
+
+def _detail(table: Table) -> str:
+    fullest = max(table.cases, key=lambda case: len(case.samples))
+    rows = [
+        [name, *(figure(case.value(name)) if name in case.samples else "" for case in table.cases)]
+        for name in fullest.samples
+    ]
+    if table.quotient:
+        ratios = (median(case.ratios(*table.quotient)) for case in table.cases)
+        rows.append([" / ".join(table.quotient), *(f"**{figure(r)}{TIMES}**" for r in ratios)])
+    return _grid(["", *(case.name for case in table.cases)], rows)
+
+
+def _verdict(ratio: float, target: float | None) -> str:
+    if target is None:
+        return ""
+    return f"{target:g}{TIMES} {'met' if ratio >= target else 'missed'}"
+
+
+def _grid(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    rule = ["---", *["--:"] * (len(head) - 1)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *rows))

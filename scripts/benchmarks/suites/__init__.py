@@ -1,0 +1,1 @@
+"""The rows of the benchmark. Each takes the arena and the effort, and returns its tables."""
