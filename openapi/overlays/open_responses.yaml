@@ -43,13 +43,6 @@
   schemas: [TextFormatParam]
   members: [JsonObjectResponseFormat]
 
-- name: reported output schema
-  reason: The standard types the schema that a response reports as null only.
-  sides: [emit]
-  schemas: [JsonSchemaResponseFormat]
-  retype:
-    schema: {type: object, nullable: true}
-
 - name: reasoning text sent back
   reason: Clients return a reasoning item as they got it, with its content.
   sides: [accept]
@@ -178,3 +171,23 @@
     ErrorResponse:
       properties: {error: {$ref: ErrorPayload}}
       required: [error]
+
+- name: file ids
+  reason: OpenAI's clients send them, and they must be refused by name, not overlooked.
+  sides: [accept]
+  schemas: [InputImageContentParamAutoParam, InputFileContentParam]
+  add:
+    file_id: {type: string}
+
+- name: any annotation sent back
+  reason: Histories hold OpenAI's other kinds, and no model reads them.
+  sides: [accept]
+  schemas: [OutputTextContentParam]
+  retype:
+    annotations: {type: array, items: {type: object}}
+
+- name: reasoning without a summary
+  reason: Some clients leave an empty one out.
+  sides: [accept]
+  schemas: [ReasoningItemParam]
+  optional: [summary]

@@ -51,12 +51,14 @@ class InputFileContentParam(Struct, kw_only=True):
     filename: str | None = None
     file_data: str | None = None
     file_url: str | None = None
+    file_id: str | None = None
 
 
 class InputImageContentParamAutoParam(Struct, kw_only=True):
     type: Literal["input_image"]
     image_url: str | None = None
     detail: Literal["low", "high", "auto", "original"] | None = None
+    file_id: str | None = None
 
 
 class InputTextContentParam(Struct, kw_only=True):
@@ -114,14 +116,6 @@ class StreamOptionsParam(Struct, kw_only=True):
 
 class TextResponseFormat(Struct, kw_only=True):
     type: Literal["text"]
-
-
-class UrlCitationParam(Struct, kw_only=True):
-    type: Literal["url_citation"]
-    start_index: int
-    end_index: int
-    url: str
-    title: str
 
 
 class AllowedToolsParam(Struct, kw_only=True):
@@ -202,13 +196,13 @@ class NamespaceToolParam(Struct, kw_only=True):
 class OutputTextContentParam(Struct, kw_only=True):
     type: Literal["output_text"]
     text: str
-    annotations: list[UrlCitationParam] | None = None
+    annotations: list[dict[str, JsonValue]] | None = None
 
 
 class ReasoningItemParam(Struct, kw_only=True):
     id: str | None = None
     type: Literal["reasoning"]
-    summary: list[ReasoningSummaryContentParam]
+    summary: list[ReasoningSummaryContentParam] | None = None
     content: list[ReasoningTextContent] | None = None
     encrypted_content: str | None = None
 

@@ -84,6 +84,14 @@ class JsonObjectResponseFormat(TypedDict):
     type: Literal["json_object"]
 
 
+class JsonSchemaResponseFormat(TypedDict):
+    type: Literal["json_schema"]
+    name: str
+    description: str | None
+    schema: None
+    strict: bool
+
+
 MessageRole: TypeAlias = Literal["user", "assistant", "system", "developer"]
 MessageStatus: TypeAlias = Literal["in_progress", "completed", "incomplete"]
 
@@ -291,14 +299,6 @@ class FunctionTool(TypedDict):
     description: str | None
     parameters: Mapping[str, JsonValue] | None
     strict: bool | None
-
-
-class JsonSchemaResponseFormat(TypedDict):
-    type: Literal["json_schema"]
-    name: str
-    description: str | None
-    schema: Mapping[str, JsonValue] | None
-    strict: bool
 
 
 class LogProb(TypedDict):
