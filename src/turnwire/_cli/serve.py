@@ -1,0 +1,60 @@
+"""`turnwire serve`."""
+
+from __future__ import annotations
+
+import click
+
+
+@click.command()
+@click.option("--responses/--no-responses", default=None, help="Serve /v1/responses.")
+@click.option(
+    "--chat-completions/--no-chat-completions",
+    default=None,
+    help="Serve the legacy /v1/chat/completions.",
+)
+@click.option("--agent", metavar="MODULE:NAME", help="The Python function that answers.")
+@click.option("--upstream", metavar="URL", help="The base URL of the model server that answers.")
+@click.option(
+    "--upstream-endpoint",
+    type=click.Choice(["auto", "responses", "chat"]),
+    help="How to call it.  [default: auto, by the model]",
+)
+@click.option("--host", metavar="ADDRESS", help="Where to listen.  [default: 127.0.0.1]")
+@click.option("--port", type=int, help="0 picks a free one.  [default: 8400]")
+@click.option(
+    "--store",
+    metavar="URL",
+    help="sqlite:///PATH or redis://HOST.  [default: SQLite in your data folder]",
+)
+@click.option("--workers", type=int, help="How many processes serve.  [default: 1]")
+@click.option("--config", metavar="FILE", help="A TOML file of settings.")
+def serve(config: str | None, **flags: object) -> None:
+    """Serve Open Responses in front of an agent or a model server.
+
+    Clients send the token in TURNWIRE_GATEWAY_TOKEN. If there is none, one is made and printed.
+    The model server's key is read from TURNWIRE_UPSTREAM_KEY.
+
+    \b
+    turnwire serve --responses --upstream http://localhost:11434/v1
+    turnwire serve --responses --agent my_module:answer
+    """
+    from turnwire.gateway._extras import require_extra
+
+    require_extra("gateway")
+
+    import secrets
+
+    from turnwire.gateway import _serving
+    from turnwire.gateway._configuration import resolve
+
+    settings = resolve(config, flags)
+    made = None if settings["tokens"] else f"tw-{secrets.token_urlsafe(24)}"
+    if made:
+        settings["tokens"] = {"default": made}
+
+    def announce(url: str) -> None:
+        if made:
+            click.echo(f"Token for this run (set TURNWIRE_GATEWAY_TOKEN to keep one): {made}")
+        click.echo(f"Listening on {url}")
+
+    _serving.serve(settings, announce)

@@ -1,0 +1,66 @@
+"""What the author of an agent sees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias, TypeVar
+
+from turnwire._vocabulary.conversation import Conversation
+from turnwire._vocabulary.messages import Message, ToolResult, UserMessage, text_of
+from turnwire._vocabulary.options import Options
+from turnwire._vocabulary.tools import ToolSpec
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AgentRequest:
+    """One request to an agent, the same from either route.
+
+    Attributes:
+        model: The name that the client asked for.
+        message: The latest user message or tool result.
+        system: The client's `instructions`, then its system and developer messages, joined.
+        history: What came before `message`, without system messages.
+        conversation: `system` and all the messages, ready to pass to a `Client`.
+        tools: The client's tools. Yield a `ToolCall` to have the client run one.
+        options: The client's other wishes, such as `output_schema`, as options of a `Client`.
+        session_key: 32 hex digits that are the same for each request of one session and token.
+    """
+
+    model: str
+    message: UserMessage | ToolResult
+    system: str = ""
+    history: tuple[Message, ...] = ()
+    conversation: Conversation = field(default_factory=Conversation)
+    tools: tuple[ToolSpec, ...] = ()
+    options: Options = field(default_factory=Options)
+    session_key: str = ""
+
+    @property
+    def text(self) -> str:
+        """The text of `message`."""
+        return text_of(self.message.parts)
+
+
+Agent: TypeAlias = Callable[[AgentRequest], object]
+A = TypeVar("A", bound=Agent)
+
+_MARK = "_turnwire_takes"
+
+
+def takes(*, images: bool = False, files: bool = False) -> Callable[[A], A]:
+    """Declare what an agent takes beside text: `@takes(images=True)`. The rest is refused."""
+
+    def mark(agent: A) -> A:
+        setattr(getattr(agent, "__func__", agent), _MARK, (images, files))
+        return agent
+
+    return mark
+
+
+def taken_by(agent: Agent) -> tuple[bool, bool]:
+    """Return whether an agent takes images, and whether it takes files."""
+    for holder in (agent, getattr(agent, "func", None), type(agent).__call__):
+        if marked := getattr(holder, _MARK, None):
+            return marked[0], marked[1]
+    return False, False

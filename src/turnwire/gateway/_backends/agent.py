@@ -1,0 +1,149 @@
+"""Calling the user's function, in whichever of its four forms it is written."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from functools import partial
+from pkgutil import resolve_name
+
+from turnwire._vocabulary.conversation import Conversation
+from turnwire._vocabulary.errors import ConfigError
+from turnwire._vocabulary.messages import SystemMessage, ToolResult, UserMessage
+from turnwire.gateway._agent import Agent, AgentRequest, taken_by
+from turnwire.gateway._backends import Events, leave_out_hosted_tools
+from turnwire.gateway._backends.agent_output import AgentOutput
+from turnwire.gateway._failure import internal, invalid
+from turnwire.gateway._request import Request
+from turnwire.gateway._visit import Visit, log
+
+_END = object()
+
+
+class AgentBackend:
+    def __init__(self, agent: Agent | str) -> None:
+        self._agent = _load(agent) if isinstance(agent, str) else agent
+        self._name: str = getattr(self._agent, "__name__", "agent")
+        self.takes_images, self.takes_files = taken_by(self._agent)
+        self._is_async = any(
+            inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+            for function in (self._agent, type(self._agent).__call__)
+        )
+        try:
+            inspect.signature(self._agent).bind(None)
+        except (TypeError, ValueError):
+            message = f"The agent {self._name!r} must be a function of one AgentRequest."
+            raise ConfigError(message) from None
+
+    async def answer(self, request: Request, session_key: str, visit: Visit) -> Events:
+        leave_out_hosted_tools(request, visit, "an agent has none")
+        asked = _agent_request(request, session_key)
+        output = AgentOutput(request.model, request.tools.own)
+        try:
+            async with aclosing(self._values(asked)) as values:
+                async for value in values:
+                    for event in output.add(value):
+                        yield event
+            last = output.finish()
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            log.exception("%s: the agent failed", visit.id)
+            raise internal() from None
+        for event in last:
+            yield event
+
+    async def models(self) -> list[str]:
+        return [self._name]
+
+    async def close(self) -> None:
+        pass
+
+    async def _values(self, request: AgentRequest) -> AsyncGenerator[object, None]:
+        thread, result = _Thread(), None
+        try:
+            call = partial(self._agent, request)
+            result = call() if self._is_async else await thread.run(call)
+            if inspect.isawaitable(result):
+                result = await result
+            if isinstance(result, AsyncIterable):
+                async for value in result:
+                    yield value
+            elif isinstance(result, Iterator):
+                step = partial(next, result, _END)
+                while (value := await thread.run(step)) is not _END:
+                    yield value
+            else:
+                for value in result if isinstance(result, list | tuple) else [result]:
+                    yield value
+        finally:
+            thread.end(getattr(result, "close", None) if isinstance(result, Iterator) else None)
+            if isinstance(result, AsyncIterable) and hasattr(result, "aclose"):
+                await result.aclose()
+
+
+class _Thread:
+    """One request's own thread, so that no slow agent holds up another. It starts on first use."""
+
+    def __init__(self) -> None:
+        self._executor: ThreadPoolExecutor | None = None
+        self._context = contextvars.copy_context()
+
+    async def run(self, work: Callable[[], object]) -> object:
+        self._executor = self._executor or ThreadPoolExecutor(1, "turnwire-agent")
+        return await asyncio.wrap_future(self._executor.submit(self._context.run, _guarded, work))
+
+    def end(self, last: Callable[[], object] | None) -> None:
+        """Run `last` once the step in progress returns, since nothing can interrupt a thread."""
+        if self._executor is not None:
+            if last is not None:
+                self._executor.submit(self._context.run, last)
+            self._executor.shutdown(wait=False)
+
+
+def _guarded(work: Callable[[], object]) -> object:
+    try:
+        return work()
+    except StopIteration as error:  # A future cannot hold one, and would never finish.
+        raise RuntimeError("The agent raised StopIteration.") from error
+
+
+def _agent_request(request: Request, session_key: str) -> AgentRequest:
+    prompts = [entry.text for entry in request.messages if isinstance(entry, SystemMessage)]
+    system = "\n\n".join(filter(None, [request.instructions, *prompts]))
+    messages = [entry for entry in request.messages if not isinstance(entry, SystemMessage)]
+    options = request.options.copy()
+    if request.tools.choice:
+        options["tool_choice"] = request.tools.choice
+    for position in reversed(range(len(messages))):
+        if isinstance(current := messages[position], UserMessage | ToolResult):
+            return AgentRequest(
+                model=request.model,
+                message=current,
+                system=system,
+                history=tuple(messages[:position]),
+                conversation=Conversation(messages, system=system or None),
+                tools=tuple(request.tools.own),
+                options=options,
+                session_key=session_key,
+            )
+    param = request.messages_param
+    raise invalid(param, f"{param} holds no user message or tool result to answer. Add one.")
+
+
+def _load(name: str) -> Agent:
+    if ":" not in name:
+        raise ConfigError(f"{name!r} cannot name an agent. Write module:name, as in my_app:answer.")
+    try:
+        agent: Agent = resolve_name(name.strip().replace(".py:", ":"))
+    except Exception as error:
+        raise ConfigError(
+            f"The agent {name!r} cannot be loaded: {type(error).__name__}: {error}. Check that "
+            "Python can import its module from this folder."
+        ) from error
+    return agent

@@ -1,0 +1,95 @@
+"""The upstream's errors, retold so that its address, key and account stay private."""
+
+from __future__ import annotations
+
+import re
+
+from turnwire._client.address import Address
+from turnwire._vocabulary.errors import (
+    APIError,
+    AuthError,
+    CallTimeoutError,
+    ContextOverflowError,
+    InvalidRequestError,
+    NetworkError,
+    QuotaError,
+    RateLimitError,
+    ToolDefinitionError,
+    TruncatedStreamError,
+    TurnwireError,
+)
+from turnwire.gateway._failure import Failure, invalid
+
+_PRIVATE = (
+    r"\b[a-z]{2,10}://[^\s'\"<>]+|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?|\[[0-9a-f]*:[0-9a-f:]+\](:\d+)?"
+    r"|\b(org-|proj_|sk-)[\w*.-]{6,}"
+)
+_SHARED_PARAMS = frozenset(
+    {"model", "temperature", "top_p", "tools", "tool_choice", "service_tier", "parallel_tool_calls"}
+)
+
+
+def as_failure(error: TurnwireError, address: Address, messages_param: str) -> Failure:
+    if not isinstance(error, APIError):
+        param = "tools" if isinstance(error, ToolDefinitionError) else messages_param
+        # What follows the first sentence is advice for callers of the SDK.
+        return invalid(param, _retold(str(error), address).partition(". ")[0].rstrip(".") + ".")
+    failure = _failure(error, address)
+    # The server's own words may quote the conversation, so only ours go into the log.
+    facts = {"status": error.status, "code": error.code, "request": error.request_id}
+    known = [f"{name} {str(value)[:100]}" for name, value in facts.items() if value]
+    is_ours = isinstance(error, NetworkError)
+    said = error.message.partition(". ")[0] if is_ours else f"from {address.host}"
+    failure.cause = ", ".join([f"{type(error).__name__}: {said}", *known])
+    return failure
+
+
+def unavailable(cause: str) -> Failure:
+    return Failure(502, "server_error", "The upstream server failed. Try again.", cause=cause)
+
+
+def _failure(error: APIError, address: Address) -> Failure:
+    wait = error.retry_after
+    if isinstance(error, AuthError) or error.status in (401, 403):
+        message = "The upstream server refused the gateway's credentials. Tell its operator."
+        return Failure(502, "server_error", message)
+    if isinstance(error, ContextOverflowError):
+        return invalid(None, _retold(error.message, address), "context_length_exceeded")
+    if isinstance(error, QuotaError):
+        message = "The upstream account has exceeded its quota. Tell the gateway's operator."
+        return Failure(429, "insufficient_quota", message, retry_after=wait)
+    if isinstance(error, RateLimitError):
+        # Inside a stream there is no header, and Codex reads the wait from these very words.
+        advice = "Try again later." if wait is None else f"Please try again in {wait:g}s."
+        message = f"The upstream's rate limit is reached. {advice}"
+        return Failure(429, "rate_limit_exceeded", message, retry_after=wait)
+    if isinstance(error, InvalidRequestError):
+        return _refusal(error, _retold(error.message, address), address)
+    if isinstance(error, CallTimeoutError):
+        return Failure(504, "server_error", "The upstream server sent nothing in time. Try again.")
+    if isinstance(error, TruncatedStreamError):
+        message = "The upstream server's answer broke off. Try again."
+    elif isinstance(error, NetworkError):
+        message = "The connection to the upstream server failed. Try again."
+    else:
+        message = "The upstream server failed. Try again."
+    return Failure(503 if error.status == 503 else 502, "server_error", message, retry_after=wait)
+
+
+def _refusal(error: InvalidRequestError, message: str, address: Address) -> Failure:
+    if error.status == 404 and "model" in f"{error.code} {error.message}".lower():
+        return Failure(404, "model_not_found", message, param="model")
+    if error.status in (404, 405):
+        message = "The upstream server lacks the route that the gateway calls. Tell its operator."
+        return Failure(502, "server_error", message)
+    code = error.code or ""
+    is_plain = re.fullmatch(r"[a-z_]{1,64}", code) and _retold(code, address) == code
+    # A path into the upstream's request would point at the wrong place in the client's.
+    param = error.param if error.param in _SHARED_PARAMS else None
+    return invalid(param, message, code if is_plain else "invalid_prompt")
+
+
+def _retold(text: str, address: Address) -> str:
+    own = rf"(?<![a-z0-9]){re.escape(address.hostname)}(?![a-z0-9])(:\d+)?"
+    port = rf"(?:(?<=:)|(?<=port )|(?<=port=)){address.port}\b"
+    return re.sub(f"{_PRIVATE}|{own}|{port}", "[upstream]", text, flags=re.IGNORECASE)

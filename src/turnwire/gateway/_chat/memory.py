@@ -1,0 +1,81 @@
+"""Keeping reasoning for Chat clients, which have nowhere to keep it.
+
+The record under a call's id is an outline of the reply from the call before it: the reasoning in
+full, and the text and the call without their content, which the client sends back itself.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from turnwire._vocabulary.messages import AssistantMessage, Message, ToolResult
+from turnwire._vocabulary.parts import Part, Reasoning, Text, ToolCall
+from turnwire._vocabulary.reply import Reply
+from turnwire.gateway._store.state import State
+
+_CALL_ID = re.compile("call_[0-9a-f]{32}")
+
+
+class Memory:
+    def __init__(self, state: State, scope: str) -> None:
+        self._state = state
+        self._scope = scope
+        self._outlines: dict[str, Sequence[Part]] = {}
+        self._upstream_ids: dict[str, str] = {}
+        self._taken_ids: set[str] = set()
+
+    async def restore(self, messages: list[Message]) -> list[Message]:
+        said = (message for message in messages if isinstance(message, AssistantMessage))
+        ids = [part.id for message in said for part in message.parts if isinstance(part, ToolCall)]
+        if not (ours := list(dict.fromkeys(filter(_CALL_ID.fullmatch, ids)))):
+            return messages
+        self._taken_ids.update(ids)
+        for id, [outline] in (await self._state.get(self._scope, ours)).items():
+            assert isinstance(outline, AssistantMessage)
+            self._outlines[id] = outline.parts
+        return list(map(self._restored, messages))
+
+    async def keep(self, reply: Reply, ids: Sequence[str]) -> None:
+        """Store a reply's reasoning under `ids`, which the client knows its calls by."""
+        outlines: list[list[Part]] = [[]]
+        for part in reply.message.parts if ids and reply.reasoning else ():
+            if isinstance(part, Reasoning):
+                outlines[-1].append(part)
+            elif isinstance(part, Text):
+                outlines[-1].append(Text("", phase=part.phase))
+            elif isinstance(part, ToolCall):
+                outlines[-1].append(ToolCall(part.id, part.name, ""))
+                if len(outlines) < len(ids):
+                    outlines.append([])
+        entries = {id: [AssistantMessage(*p)] for id, p in zip(ids, outlines, strict=False) if p}
+        if entries or self._outlines:
+            await self._state.put(self._scope, entries, renew=list(self._outlines))
+
+    def _restored(self, message: Message) -> Message:
+        if isinstance(message, ToolResult) and message.call_id in self._upstream_ids:
+            return ToolResult(self._upstream_ids[message.call_id], message.parts)
+        if not isinstance(message, AssistantMessage):
+            return message
+        spoken = [part for part in message.parts if not isinstance(part, ToolCall)]
+        parts: list[Part] = []
+        for call in (part for part in message.parts if isinstance(part, ToolCall)):
+            # An id is good once, or a client could have one record sent any number of times.
+            outline = None if call.id in self._upstream_ids else self._outlines.get(call.id)
+            for part in outline or [call]:
+                if isinstance(part, Text):
+                    phase = part.phase
+                    parts += [replace(p, phase=phase) if isinstance(p, Text) else p for p in spoken]
+                    spoken = []
+                elif isinstance(part, ToolCall):
+                    parts.append(self._with_upstream_id(call, part.id) if outline else call)
+                else:
+                    parts.append(part)
+        return AssistantMessage(*spoken, *parts)
+
+    def _with_upstream_id(self, call: ToolCall, id: str) -> ToolCall:
+        """Some reasoning names its call, so the call gets its own id back unless that collides."""
+        id = self._upstream_ids[call.id] = call.id if id in self._taken_ids else id
+        self._taken_ids.add(id)
+        return replace(call, id=id)

@@ -1,0 +1,119 @@
+"""A request's `messages` in the SDK's vocabulary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TypeVar, assert_never
+
+from msgspec import Raw
+
+from turnwire._vocabulary.messages import (
+    AssistantMessage,
+    Message,
+    SystemMessage,
+    ToolResult,
+    UserMessage,
+)
+from turnwire._vocabulary.parts import Part, Refusal, Text, ToolCall
+from turnwire.gateway._decoding import Tags, decode, each, member, unknown_tag
+from turnwire.gateway._door import Surroundings
+from turnwire.gateway._failure import invalid, missing, unsupported
+from turnwire_schemas.chat import accept
+
+T = TypeVar("T")
+
+NO_FUNCTIONS = "The functions API is not offered. Use tools, tool_calls and the role tool."
+_ROLES = accept.CHAT_COMPLETION_REQUEST_MESSAGE
+
+
+class MessageReader:
+    def __init__(self, around: Surroundings) -> None:
+        self._policy = around.policy
+        self._limit = around.settings["max_items"]
+
+    def read(self, entries: list[Raw]) -> list[Message]:
+        if not entries:
+            raise invalid("messages", "messages is empty. Send at least one.")
+        messages = []
+        for raw, at in each(entries, "messages", self._limit):
+            role = decode(raw, Tags, at).role
+            if role is None or role not in _ROLES:
+                raise unknown_tag(at, "role", role, _ROLES)
+            messages.append(self._message(decode(raw, _ROLES[role], at), at))
+        return messages
+
+    def _message(self, message: accept.ChatCompletionRequestMessage, at: str) -> Message:
+        match message:
+            case accept.ChatCompletionRequestUserMessage():
+                return UserMessage(*self._shown(message.content, at))
+            case accept.ChatCompletionRequestAssistantMessage():
+                return AssistantMessage(*self._said(message, at))
+            case accept.ChatCompletionRequestToolMessage():
+                return ToolResult(message.tool_call_id, self._shown(message.content, at) or "")
+            case accept.ChatCompletionRequestSystemMessage():
+                if isinstance(message.content, str):
+                    return SystemMessage(message.content)
+                table = accept.CHAT_COMPLETION_REQUEST_SYSTEM_MESSAGE_CONTENT_PART
+                parts = self._members(message.content, table, f"{at}.content")
+                return SystemMessage("\n\n".join(part.text for part, _ in parts))
+            case accept.ChatCompletionRequestDeveloperMessage():
+                content = message.content
+                text = content if isinstance(content, str) else "\n\n".join(p.text for p in content)
+                return SystemMessage(text, role="developer")
+            case accept.ChatCompletionRequestFunctionMessage():
+                raise unsupported(f"{at}.role", NO_FUNCTIONS)
+            case _:
+                assert_never(message)
+
+    def _shown(self, content: str | list[Raw], at: str) -> list[Part]:
+        if isinstance(content, str):
+            return [Text(content)]
+        table = accept.CHAT_COMPLETION_REQUEST_USER_MESSAGE_CONTENT_PART
+        return [self._part(*entry) for entry in self._members(content, table, f"{at}.content")]
+
+    def _part(self, part: accept.ChatCompletionRequestUserMessageContentPart, at: str) -> Part:
+        match part:
+            case accept.ChatCompletionRequestMessageContentPartText():
+                return Text(part.text)
+            case accept.ChatCompletionRequestMessageContentPartImage():
+                return self._policy.image(part.image_url.url, part.image_url.detail, at)
+            case accept.ChatCompletionRequestMessageContentPartFile():
+                if part.file.file_id:
+                    message = f"{at} names a file by id, and this route takes none. Send it inline."
+                    raise invalid(at, message, "id_not_allowed")
+                if part.file.file_data is None:
+                    raise missing(f"{at}.file.file_data")
+                return self._policy.file(part.file.file_data, part.file.filename, at)
+            case accept.ChatCompletionRequestMessageContentPartAudio():
+                raise invalid(at, "The gateway takes no audio. Send text.", "unsupported_content")
+            case _:
+                assert_never(part)
+
+    def _said(
+        self, message: accept.ChatCompletionRequestAssistantMessage, at: str
+    ) -> Iterator[Part]:
+        if message.function_call:
+            raise unsupported(f"{at}.function_call", NO_FUNCTIONS)
+        if isinstance(message.content, list):
+            table = accept.CHAT_COMPLETION_REQUEST_ASSISTANT_MESSAGE_CONTENT_PART
+            for part, _ in self._members(message.content, table, f"{at}.content"):
+                if isinstance(part, accept.ChatCompletionRequestMessageContentPartText):
+                    yield Text(part.text)
+                elif isinstance(part, accept.ChatCompletionRequestMessageContentPartRefusal):
+                    yield Refusal(part.refusal)
+        elif message.content:
+            yield Text(message.content)
+        if message.refusal:
+            yield Refusal(message.refusal)
+        calls = accept.CHAT_COMPLETION_MESSAGE_TOOL_CALLS_ITEM
+        for call, _ in self._members(message.tool_calls, calls, f"{at}.tool_calls"):
+            if isinstance(call, accept.ChatCompletionMessageToolCall):
+                yield ToolCall(call.id, call.function.name, call.function.arguments)
+            else:
+                yield ToolCall(call.id, call.custom.name, call.custom.input, kind="custom")
+
+    def _members(
+        self, entries: list[Raw] | None, table: Mapping[str, type[T]], at: str
+    ) -> Iterator[tuple[T, str]]:
+        for raw, entry_at in each(entries, at, self._limit):
+            yield member(raw, table, entry_at), entry_at

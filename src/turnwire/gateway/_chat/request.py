@@ -1,0 +1,148 @@
+"""A Chat Completions request in the SDK's vocabulary."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import msgspec
+from msgspec import Raw
+
+from turnwire._vocabulary.options import Options, OutputSchema
+from turnwire._vocabulary.tools import ToolSpec
+from turnwire.gateway._chat.messages import NO_FUNCTIONS, MessageReader
+from turnwire.gateway._decoding import decode, each, is_given, member
+from turnwire.gateway._door import Surroundings
+from turnwire.gateway._failure import invalid, unsupported
+from turnwire.gateway._request import (
+    Request,
+    Toolset,
+    given_options,
+    model_name,
+    token_limit,
+    tool_name,
+)
+from turnwire.gateway._visit import Visit
+from turnwire_schemas.chat import accept
+
+
+def read_request(
+    wire: accept.CreateChatCompletionRequest, around: Surroundings, visit: Visit
+) -> Request:
+    model = model_name(wire.model)
+    _check_offered(wire, visit)
+    request = Request(
+        model=model,
+        stream=bool(wire.stream),
+        user=wire.user,
+        messages=MessageReader(around).read(wire.messages),
+        messages_param="messages",
+        tools=_tools(wire, around.settings["max_items"]),
+        options=_options(wire),
+        safety_identifier=wire.safety_identifier,
+    )
+    if is_given(wire.response_format):
+        table = accept.CREATE_CHAT_COMPLETION_REQUEST_RESPONSE_FORMAT
+        format = member(wire.response_format, table, "response_format")
+        request.json_mode = isinstance(format, accept.ResponseFormatJsonObject)
+        if isinstance(format, accept.ResponseFormatJsonSchema):
+            output = format.json_schema
+            request.options["output_schema"] = OutputSchema(
+                output.schema or {},
+                name=output.name,
+                description=output.description,
+                strict=bool(output.strict),
+            )
+    return request
+
+
+def _check_offered(wire: accept.CreateChatCompletionRequest, visit: Visit) -> None:
+    if wire.n not in (None, 1):
+        raise unsupported("n", "The gateway gives one choice. Send a request for each.")
+    if wire.audio or "audio" in (wire.modalities or ()):
+        raise unsupported("audio" if wire.audio else "modalities", "The gateway gives only text.")
+    if wire.functions:
+        raise unsupported("functions", NO_FUNCTIONS)
+    for name, value in (
+        ("logprobs", wire.logprobs),
+        ("prediction", wire.prediction),
+        ("moderation", wire.moderation),
+        ("web_search_options", wire.web_search_options),
+    ):
+        if value:
+            why = "the gateway does not carry it"
+            visit.notice(
+                "parameter_dropped", f"{name} was left out", why, "There is nothing to do."
+            )
+
+
+def _options(wire: accept.CreateChatCompletionRequest) -> Options:
+    limit = token_limit(wire.max_completion_tokens, "max_completion_tokens")
+    options = given_options(
+        {
+            "temperature": wire.temperature,
+            "top_p": wire.top_p,
+            "presence_penalty": wire.presence_penalty,
+            "frequency_penalty": wire.frequency_penalty,
+            "parallel_tool_calls": wire.parallel_tool_calls,
+            "max_output_tokens": limit or token_limit(wire.max_tokens, "max_tokens"),
+            "effort": wire.reasoning_effort,
+            "verbosity": wire.verbosity,
+            "service_tier": wire.service_tier,
+            "prompt_cache_key": wire.prompt_cache_key,
+        }
+    )
+    if wire.stop or wire.logit_bias or wire.seed is not None:
+        # A None here removes its key from the request.
+        stop, bias = wire.stop or None, wire.logit_bias or None
+        options["chat_params"] = {"stop": stop, "logit_bias": bias, "seed": wire.seed}
+    return options
+
+
+def _tools(wire: accept.CreateChatCompletionRequest, limit: int) -> Toolset:
+    tools = Toolset()
+    for raw, at in each(wire.tools, "tools", limit):
+        tools.add(_spec(member(raw, accept.CREATE_CHAT_COMPLETION_REQUEST_TOOL, at), at), at)
+    if is_given(wire.tool_choice):
+        _choose(wire.tool_choice, tools, limit)
+    return tools
+
+
+def _spec(tool: accept.CreateChatCompletionRequestTool, at: str) -> ToolSpec:
+    if isinstance(tool, accept.ChatCompletionTool):
+        function = tool.function
+        return ToolSpec(
+            tool_name(function.name, f"{at}.function.name"),
+            description=function.description,
+            parameters=function.parameters,
+            strict=bool(function.strict),
+        )
+    custom = tool.custom
+    name = tool_name(custom.name, f"{at}.custom.name")
+    spec = ToolSpec(name, description=custom.description, kind="custom")
+    if is_given(custom.format):
+        table = accept.CUSTOM_TOOL_CHAT_COMPLETIONS_CUSTOM_FORMAT
+        format = member(custom.format, table, f"{at}.custom.format")
+        if isinstance(format, accept.CustomToolChatCompletionsCustomFormatGrammar):
+            syntax, rules = format.grammar.syntax, format.grammar.definition
+            return replace(spec, format={"type": "grammar", "syntax": syntax, "definition": rules})
+    return spec
+
+
+def _choose(raw: Raw, tools: Toolset, limit: int) -> None:
+    at, table = "tool_choice", accept.CHAT_COMPLETION_TOOL_CHOICE_OPTION
+    if not isinstance(value := decode(raw, object, at), dict):
+        return tools.choose(value)
+    choice = member(raw, table, at)
+    if not isinstance(choice, accept.ChatCompletionAllowedToolsChoice):
+        return tools.force(_name(choice, at))
+    entries = each(choice.allowed_tools.tools, f"{at}.allowed_tools.tools", limit)
+    names = [_name(member(Raw(msgspec.json.encode(e)), table, e_at), e_at) for e, e_at in entries]
+    return tools.restrict(names, choice.allowed_tools.mode)
+
+
+def _name(choice: accept.ChatCompletionToolChoiceOption, at: str) -> str:
+    if isinstance(choice, accept.ChatCompletionNamedToolChoice):
+        return choice.function.name
+    if isinstance(choice, accept.ChatCompletionNamedToolChoiceCustom):
+        return choice.custom.name
+    raise invalid(at, f"{at} must name one tool.")

@@ -1,0 +1,50 @@
+"""A request that ends in an error, in the terms that both doors put on the wire."""
+
+from __future__ import annotations
+
+import math
+
+_TYPES = {404: "not_found", 429: "too_many_requests"}
+
+
+class Failure(Exception):
+    """All of it is for the client, except `cause`, which is for the log."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        param: str | None = None,
+        retry_after: float | None = None,
+        cause: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.param = param
+        self.cause = cause
+        self.type = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+        self.headers = {} if retry_after is None else {"retry-after": str(math.ceil(retry_after))}
+
+    def body(self) -> dict[str, object]:
+        error = {"type": self.type, "code": self.code, "param": self.param, "message": self.message}
+        return {"error": error}
+
+
+def invalid(param: str | None, message: str, code: str = "invalid_value") -> Failure:
+    return Failure(400, code, message, param=param)
+
+
+def missing(param: str) -> Failure:
+    return invalid(param, f"{param} is required.", "missing_required_parameter")
+
+
+def unsupported(param: str, message: str) -> Failure:
+    return invalid(param, message, "unsupported_parameter")
+
+
+def internal() -> Failure:
+    return Failure(500, "server_error", "The request failed. The gateway's log has the cause.")

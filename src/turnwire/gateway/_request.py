@@ -1,0 +1,107 @@
+"""What a door makes of a client's request: the SDK's vocabulary, and no wire type."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, cast
+
+from turnwire._vocabulary.errors import ToolDefinitionError
+from turnwire._vocabulary.json_text import JsonObject
+from turnwire._vocabulary.messages import Message
+from turnwire._vocabulary.options import Options
+from turnwire._vocabulary.tools import ToolSpec
+from turnwire.gateway._failure import invalid, missing
+
+_RANGES = {
+    "temperature": (0, 2),
+    "top_p": (0, 1),
+    "presence_penalty": (-2, 2),
+    "frequency_penalty": (-2, 2),
+}
+
+
+class Toolset:
+    """The client's tools, and its choice among them."""
+
+    def __init__(self) -> None:
+        self.own: list[ToolSpec] = []
+        self.hosted: list[JsonObject] = []
+        self.choice: Literal["auto", "none", "required"] | ToolSpec | None = None
+        self.hosted_choice: JsonObject | None = None
+        self._names: set[tuple[str | None, str]] = set()
+
+    def add(self, spec: ToolSpec, at: str) -> None:
+        if (spec.namespace, spec.name) in self._names:
+            raise invalid(at, f"Two tools are called {spec.name!r}. Rename one.")
+        self._names.add((spec.namespace, spec.name))
+        self.own.append(spec)
+
+    def choose(self, mode: object) -> None:
+        if mode not in ("auto", "none", "required"):
+            raise invalid(
+                "tool_choice", 'tool_choice must be "auto", "none", "required" or a tool.'
+            )
+        self.choice = mode
+
+    def force(self, name: str) -> None:
+        self._require([name])
+        named = (spec for spec in self.own if spec.name == name)
+        self.choice = min(named, key=lambda spec: spec.namespace is not None)
+
+    def restrict(self, names: Collection[str], mode: object) -> None:
+        """Few servers have `allowed_tools`, and leaving the others out has the same effect."""
+        self._require(names)
+        allowed = set(names)
+        self.own = [spec for spec in self.own if spec.name in allowed]
+        self.hosted = []
+        self.choose(mode)
+
+    def _require(self, names: Collection[str]) -> None:
+        for name in set(names) - {spec.name for spec in self.own}:
+            raise invalid("tool_choice", f"tool_choice names {name[:64]!r}, which is not in tools.")
+
+
+@dataclass(slots=True, kw_only=True)
+class Request:
+    model: str
+    stream: bool
+    user: str | None
+    messages: list[Message]
+    messages_param: str
+    """What the client calls its messages, for errors about them."""
+    instructions: str | None = None
+    tools: Toolset = field(default_factory=Toolset)
+    options: Options = field(default_factory=Options)
+    json_mode: bool = False
+    safety_identifier: str | None = None
+
+
+def model_name(model: str | None) -> str:
+    if not model or model.isspace():
+        raise missing("model")
+    if len(model) > 512:
+        raise invalid("model", "model is over 512 characters long.")
+    return model
+
+
+def tool_name(name: str, at: str) -> str:
+    try:
+        return ToolSpec(name).name
+    except ToolDefinitionError as error:
+        raise invalid(at, str(error)) from None
+
+
+def given_options(values: Options) -> Options:
+    """Keep what the client has set, having checked its range."""
+    given: Mapping[str, object] = {k: v for k, v in values.items() if v is not None and v != {}}
+    for name, (least, most) in _RANGES.items():
+        if isinstance(value := given.get(name), float) and not least <= value <= most:
+            raise invalid(name, f"{name} must be from {least} to {most}.")
+    return cast("Options", given)
+
+
+def token_limit(value: int | None, param: str) -> int | None:
+    if value is not None and not 0 < value < 2**31:
+        raise invalid(param, f"{param} must be from 1 to {2**31 - 1}.")
+    return value

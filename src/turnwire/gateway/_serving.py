@@ -1,0 +1,122 @@
+"""Running the gateway as a process of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import uvicorn
+
+from turnwire._vocabulary.errors import ConfigError
+from turnwire.gateway._app import Gateway
+from turnwire.gateway._failure import Failure
+from turnwire.gateway._settings import ServeSettings
+from turnwire.gateway._visit import log
+
+_BACKLOG = 4096
+_EXIT_SECONDS = 2
+
+
+def serve(settings: ServeSettings, announce: Callable[[str], None]) -> None:
+    """Serve until a signal. `announce` gets the base URL, once connections are taken."""
+    _prepare_process()
+    gateway = Gateway(settings)
+    asyncio.run(_check_store(gateway))
+    listener = _listen(settings["host"], settings["port"])
+    host, port = listener.getsockname()[:2]
+    is_alone = settings["workers"] == 1
+    config = uvicorn.Config(
+        gateway if is_alone else partial(_worker, settings),
+        factory=not is_alone,
+        workers=settings["workers"],
+        interface="asgi3",
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=_BACKLOG,
+        # Longer than clients and load balancers keep an idle connection, so they close it first.
+        timeout_keep_alive=120,
+        timeout_graceful_shutdown=settings["shutdown_timeout"],
+    )
+    # uvicorn raises the signal again once it has stopped, and a clean stop should exit with 0.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _exit)
+    gc.freeze()
+    announce(f"http://{f'[{host}]' if ':' in host else host}:{port}/v1")
+    if is_alone:
+        uvicorn.Server(config).run([listener])
+    else:
+        from uvicorn.supervisors import Multiprocess
+
+        Multiprocess(config, sockets=[listener]).run()
+
+
+def _exit(number: int, frame: object) -> None:
+    # A sync agent that is stuck in its thread would keep the process alive.
+    last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [0])
+    last_resort.daemon = True
+    last_resort.start()
+    sys.exit(0)
+
+
+def _worker(settings: ServeSettings) -> Gateway:
+    _prepare_process()
+    log.disabled = True  # The parent has said what there is to say at the start.
+    gateway = Gateway(settings)
+    log.disabled = False
+    return gateway
+
+
+def _prepare_process() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
+    sys.path.insert(0, os.getcwd())
+    if sys.platform != "win32":
+        import resource
+
+        # A stream holds two sockets, and the usual soft limit is 1,024.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            wanted = 65_536 if hard == resource.RLIM_INFINITY else hard
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Leave out what the request's own line says: a refused upgrade, or the end of a shutdown."""
+    is_cancel = bool(record.exc_info and record.exc_info[0] is asyncio.CancelledError)
+    return not is_cancel and not str(record.msg).startswith(("Unsupported upgrade", "No supported"))
+
+
+async def _check_store(gateway: Gateway) -> None:
+    try:
+        await gateway.state.seal_key()
+    except Failure as failure:
+        raise ConfigError(f"{failure.cause} Mend it, or choose another with --store.") from None
+    finally:
+        await gateway.state.close()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, TypeError) as error:
+        why = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise ConfigError(
+            f"Cannot listen on {host!r}, port {port}: {why}. Choose another --host or --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

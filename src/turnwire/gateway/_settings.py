@@ -1,0 +1,141 @@
+"""Every setting: its type, its default, and its name in the file and the environment."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal, TypeAlias, TypedDict
+
+from msgspec import Meta
+
+from turnwire.gateway._agent import Agent
+
+_Count: TypeAlias = Annotated[int, Meta(ge=1, le=2**40)]
+_Seconds: TypeAlias = Annotated[float, Meta(gt=0, le=10**9)]
+
+
+class Settings(TypedDict, total=False):
+    """The keywords of `create_app`. Each has a key in the TOML file too.
+
+    Attributes:
+        responses: Serve `/v1/responses`.
+        chat_completions: Serve the legacy `/v1/chat/completions`.
+        tokens: The bearer tokens, by a name for the log.
+        agent: A function of an `AgentRequest`, or its `"module:name"`.
+        upstream: The base URL of a model server, in place of an agent.
+        upstream_server: The name of a server profile, as for `Client`.
+        upstream_capabilities: The path of a file of model declarations, as for `Client`.
+        upstream_timeout: Seconds to wait for an answer, or for a stream's next event.
+        allow_models: The only models that may be used. If it is empty, any may.
+        allow_hosts: Hosts that images, files and MCP servers may be at.
+        allow_hosted_tools: The types of the upstream's own tools that clients may use.
+        allow_upstream_ids: Let clients name files, vector stores and containers of the upstream.
+        store: A `sqlite:///` or `redis://` URL. By default, a file in the user's data folder.
+        store_ttl: Seconds for which state is kept after its last use.
+        seal_key: The secret that seals reasoning. By default one is made and kept in the store.
+        reasoning_events: `"openai"` names them `response.reasoning_text.*`.
+        keep_alive: Seconds of quiet after which a stream gets a sign of life.
+        max_depth: How deeply a request's JSON may nest.
+        max_items: Input items, messages, parts or tools in one list.
+        max_concurrent: Requests in progress in one process.
+        max_chain: Responses in one chain of `previous_response_id`.
+    """
+
+    responses: bool
+    chat_completions: bool
+    tokens: Mapping[str, str]
+    agent: Agent | str
+    upstream: str
+    upstream_endpoint: Literal["auto", "responses", "chat"]
+    upstream_key: str
+    upstream_server: str
+    upstream_capabilities: str
+    upstream_timeout: _Seconds
+    upstream_retries: Annotated[int, Meta(ge=0)]
+    allow_models: Sequence[str]
+    allow_hosts: Sequence[str]
+    allow_hosted_tools: Sequence[str]
+    allow_upstream_ids: bool
+    store: str
+    store_ttl: _Seconds
+    seal_key: Annotated[str, Meta(min_length=32)]
+    reasoning_events: Literal["standard", "openai"]
+    keep_alive: _Seconds
+    max_body_bytes: _Count
+    max_depth: Annotated[int, Meta(ge=8, le=200)]
+    max_items: _Count
+    max_concurrent: _Count
+    max_chain: _Count
+
+
+class ServeSettings(Settings, total=False):
+    """With those that only `turnwire serve` has a use for."""
+
+    host: Annotated[str, Meta(min_length=1)]
+    port: Annotated[int, Meta(ge=0, le=65535)]
+    workers: _Count
+    shutdown_timeout: _Count
+
+
+DEFAULTS: ServeSettings = {
+    "responses": False,
+    "chat_completions": False,
+    "tokens": {},
+    "upstream_endpoint": "auto",
+    "upstream_key": "",
+    "upstream_timeout": 600.0,
+    "upstream_retries": 0,
+    "allow_models": (),
+    "allow_hosts": (),
+    "allow_hosted_tools": (),
+    "allow_upstream_ids": False,
+    "store_ttl": 24 * 3600.0,
+    "reasoning_events": "standard",
+    "keep_alive": 10.0,
+    "max_body_bytes": 32 * 1024 * 1024,
+    "max_depth": 100,
+    "max_items": 10_000,
+    "max_concurrent": 2_000,
+    "max_chain": 1_000,
+    "host": "127.0.0.1",
+    "port": 8400,
+    "workers": 1,
+    "shutdown_timeout": 25,
+}
+
+FILE_KEYS: Mapping[str, str] = {
+    "gateway.http.endpoints.responses.enabled": "responses",
+    "gateway.http.endpoints.responses.reasoning_events": "reasoning_events",
+    "gateway.http.endpoints.chat_completions.enabled": "chat_completions",
+    "gateway.http.endpoints.chatCompletions.enabled": "chat_completions",
+    "gateway.http.host": "host",
+    "gateway.http.port": "port",
+    "gateway.http.workers": "workers",
+    "gateway.http.keep_alive": "keep_alive",
+    "gateway.http.shutdown_timeout": "shutdown_timeout",
+    "gateway.tokens": "tokens",
+    "gateway.agent": "agent",
+    "gateway.upstream.url": "upstream",
+    "gateway.upstream.endpoint": "upstream_endpoint",
+    "gateway.upstream.key": "upstream_key",
+    "gateway.upstream.server": "upstream_server",
+    "gateway.upstream.capabilities": "upstream_capabilities",
+    "gateway.upstream.timeout": "upstream_timeout",
+    "gateway.upstream.retries": "upstream_retries",
+    "gateway.allow.models": "allow_models",
+    "gateway.allow.hosts": "allow_hosts",
+    "gateway.allow.hosted_tools": "allow_hosted_tools",
+    "gateway.allow.upstream_ids": "allow_upstream_ids",
+    "gateway.store.url": "store",
+    "gateway.store.ttl": "store_ttl",
+    "gateway.store.seal_key": "seal_key",
+    "gateway.limits.max_body_bytes": "max_body_bytes",
+    "gateway.limits.max_depth": "max_depth",
+    "gateway.limits.max_items": "max_items",
+    "gateway.limits.max_concurrent": "max_concurrent",
+    "gateway.limits.max_chain": "max_chain",
+}
+
+VARIABLES: Mapping[str, str] = {
+    "TURNWIRE_GATEWAY_TOKEN": "tokens",
+    "TURNWIRE_GATEWAY_STORE": "store",
+    "TURNWIRE_GATEWAY_SEAL_KEY": "seal_key",
+    "TURNWIRE_UPSTREAM_KEY": "upstream_key",
+}

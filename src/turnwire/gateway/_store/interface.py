@@ -1,0 +1,33 @@
+"""What the gateway needs from a store: records that expire, each of which may follow another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+
+class StoreError(Exception):
+    """The store cannot be used. The text is for the operator, and holds no password."""
+
+
+class Record(NamedTuple):
+    key: str
+    value: bytes
+    parent: str | None = None
+
+
+class Store(Protocol):
+    async def put(self, records: Sequence[Record], renew: Sequence[str], ttl: float) -> None:
+        """Keep new records for `ttl` seconds, and those at the keys `renew` for as long."""
+
+    async def get(self, keys: Sequence[str]) -> dict[str, bytes]:
+        """Return the values that exist."""
+
+    async def chain(self, key: str, limit: int) -> list[Record]:
+        """Return a record, its parent and so on, as far as they exist, and at most `limit`."""
+
+    async def secret(self, candidate: bytes) -> bytes:
+        """Return the store's one secret, which never expires. The first candidate becomes it."""
+
+    async def close(self) -> None:
+        """Let go of the connection. The next use makes another."""

@@ -1,0 +1,155 @@
+"""The embedded store. One thread does all its work, so the event loop never waits for the disk."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sqlite3
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from time import sleep, time
+from typing import TypeVar
+
+from turnwire.gateway._store.interface import Record, StoreError
+
+T = TypeVar("T")
+
+_APPLICATION_ID = 0x74776777
+_MIGRATIONS = (
+    (
+        "CREATE TABLE records (key TEXT PRIMARY KEY, parent TEXT, expires REAL NOT NULL, "
+        "value BLOB NOT NULL)",
+        "CREATE INDEX records_by_expiry ON records (expires)",
+        "CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
+    ),
+)
+"""Entry n takes a file from `user_version` n to n + 1. Append to it, and never edit it."""
+
+_BUSY_SECONDS = 5
+_SWEEP_SECONDS = 60
+_SWEEP_ROWS = 1000
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="turnwire-store")
+        self._connection: sqlite3.Connection | None = None
+        self._next_sweep = 0.0
+
+    async def put(self, records: Sequence[Record], renew: Sequence[str], ttl: float) -> None:
+        def write(db: sqlite3.Connection) -> None:
+            expires = time() + ttl
+            db.executemany(
+                "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)",
+                [(record.key, record.parent, expires, record.value) for record in records],
+            )
+            if renew:
+                rows = [(expires, key) for key in renew]
+                db.executemany("UPDATE records SET expires = ? WHERE key = ?", rows)
+            self._sweep(db)
+
+        await self._run(write)
+
+    async def get(self, keys: Sequence[str]) -> dict[str, bytes]:
+        return await self._run(
+            lambda db: {key: record.value for key in keys if (record := _find(db, key))}
+        )
+
+    async def chain(self, key: str, limit: int) -> list[Record]:
+        def walk(db: sqlite3.Connection) -> list[Record]:
+            records: list[Record] = []
+            following: str | None = key
+            while following and len(records) < limit and (record := _find(db, following)):
+                records.append(record)
+                following = record.parent
+            return records
+
+        return await self._run(walk)
+
+    async def secret(self, candidate: bytes) -> bytes:
+        def settle(db: sqlite3.Connection) -> bytes:
+            db.execute("INSERT OR IGNORE INTO secrets VALUES ('seal', ?)", [candidate])
+            self._sweep(db)
+            return bytes(db.execute("SELECT value FROM secrets WHERE name = 'seal'").fetchone()[0])
+
+        return await self._run(settle)
+
+    async def close(self) -> None:
+        def disconnect() -> None:
+            if self._connection is not None:
+                self._connection.close()
+                self._connection = None
+
+        await asyncio.wrap_future(self._thread.submit(disconnect))
+
+    async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return await asyncio.wrap_future(self._thread.submit(self._transact, work))
+
+    def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            self._connection = self._connection or self._connect()
+            with self._connection:
+                return work(self._connection)
+        except (sqlite3.Error, OSError) as error:
+            why = getattr(error, "strerror", None) or error
+            raise StoreError(f"The store {str(self._path)!r} cannot be used: {why}.") from error
+
+    def _connect(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self._path.exists():
+            # SQLite gives its side files the mode of this one.
+            os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
+        db = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level="IMMEDIATE")
+        try:
+            self._migrate(db)
+            _write_ahead(db)
+            db.execute("PRAGMA synchronous = NORMAL")
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def _migrate(self, db: sqlite3.Connection) -> None:
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            [version] = db.execute("PRAGMA user_version").fetchone()
+            [owner] = db.execute("PRAGMA application_id").fetchone()
+            if owner != _APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                raise sqlite3.DatabaseError("it is another program's database")
+            if version > len(_MIGRATIONS):
+                raise sqlite3.DatabaseError(f"a newer turnwire wrote it, as version {version}")
+            if version < len(_MIGRATIONS):
+                self._path.chmod(0o600)
+                for statements in _MIGRATIONS[version:]:
+                    for statement in statements:
+                        db.execute(statement)
+                db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")
+
+    def _sweep(self, db: sqlite3.Connection) -> None:
+        """Delete what has expired, a little at a time so that no request waits long for it."""
+        if (now := time()) >= self._next_sweep:
+            expired = f"SELECT rowid FROM records WHERE expires <= ? LIMIT {_SWEEP_ROWS}"
+            count = db.execute(f"DELETE FROM records WHERE rowid IN ({expired})", [now]).rowcount
+            self._next_sweep = now if count == _SWEEP_ROWS else now + _SWEEP_SECONDS
+
+
+def _write_ahead(db: sqlite3.Connection) -> None:
+    """Switch to WAL. SQLite does not wait for this one lock, which replicas race for at first."""
+    deadline = time() + _BUSY_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time() > deadline:
+                raise
+            sleep(0.01)
+
+
+def _find(db: sqlite3.Connection, key: str) -> Record | None:
+    query = "SELECT key, value, parent FROM records WHERE key = ? AND expires > ?"
+    row = db.execute(query, [key, time()]).fetchone()
+    return None if row is None else Record(*row)

@@ -1,0 +1,80 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.gateway import OTHER_TOKEN, TOKEN, in_thread, redis_server
+from turnwire.gateway import create_app
+from turnwire.testing import FakeServer
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as opened:
+        yield opened
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return {
+        "responses": True,
+        "chat_completions": True,
+        "tokens": {"alice": TOKEN, "bob": OTHER_TOKEN},
+        "store": f"sqlite:///{tmp_path / 'state.sqlite3'}",
+    }
+
+
+@pytest.fixture
+def start(settings):
+    """Start a gateway with both doors, two tokens and a store of its own."""
+    stacks = []
+
+    def start(**given):
+        stacks.append(ExitStack())
+        return stacks[-1].enter_context(in_thread(create_app(**{**settings, **given})))
+
+    yield start
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(ExitStack.close, stacks))
+
+
+@pytest.fixture
+def over(stack, start):
+    """Start a gateway over a fake upstream that takes these steps. It has `.upstream`."""
+
+    def over(*steps, fake=None, **given):
+        upstream = stack.enter_context(FakeServer(*steps, **(fake or {})))
+        gateway = start(upstream=upstream.url, **given)
+        gateway.upstream = upstream
+        return gateway
+
+    return over
+
+
+@pytest.fixture
+def recording(start):
+    """Start a gateway whose agent says "ok", and keeps its requests in `.asked`."""
+
+    def recording(decorate=lambda agent: agent, **given):
+        asked = []
+
+        async def agent(request):
+            asked.append(request)
+            return "ok"
+
+        gateway = start(agent=decorate(agent), **given)
+        gateway.asked = asked
+        return gateway
+
+    return recording
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    with redis_server(tmp_path_factory.mktemp("redis")) as url:
+        yield url
+
+
+@pytest.fixture(params=[False, True], ids=["blocking", "streamed"])
+def stream(request):
+    return request.param
