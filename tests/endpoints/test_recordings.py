@@ -38,9 +38,9 @@ def recordings():
 
 
 @pytest.fixture(scope="module")
-def server():
-    with CannedServer() as server:
-        yield server
+def canned():
+    with CannedServer() as canned:
+        yield canned
 
 
 def call_sync(client, case):
@@ -125,23 +125,23 @@ def in_pieces(case, pieces):
 
 
 @pytest.mark.parametrize("mode", ["sync", "async", "exact pieces"])
-def test_every_recording_reads_right_wherever_it_is_split(recordings, server, mode):
+def test_every_recording_reads_right_wherever_it_is_split(recordings, canned, mode):
     chance, wrong = random.Random(mode), []
     for case in recordings:
         body = case["body"].encode()
         pieces = split(body, chance.choices(range(len(body)), k=60 if " " in mode else 8))
-        wrong += in_pieces(case, pieces) if " " in mode else over_socket(server, case, pieces, mode)
+        wrong += in_pieces(case, pieces) if " " in mode else over_socket(canned, case, pieces, mode)
     assert wrong == []
 
 
 @pytest.mark.parametrize("mode", ["sync", "async", "exact pieces"])
 @pytest.mark.parametrize("bytewise", [False, True])
-def test_every_fault_reads_right(server, mode, bytewise):
+def test_every_fault_reads_right(canned, mode, bytewise):
     wrong = []
     for case in load("faults.jsonl"):
         body = case["body"].encode()
         pieces = split(body, range(len(body)) if bytewise else [])
-        wrong += in_pieces(case, pieces) if " " in mode else over_socket(server, case, pieces, mode)
+        wrong += in_pieces(case, pieces) if " " in mode else over_socket(canned, case, pieces, mode)
     assert wrong == []
 
 
@@ -190,14 +190,16 @@ def test_hosted_tools_replay_item_for_item(recordings):
             continue
         if case["stream"]:
             events = map(json.loads, re.findall(r"^data: ?(\{.*)$", case["body"], re.MULTILINE))
-            output = [e["item"] for e in events if e["type"] == "response.output_item.done"]
+            events = list(events)
+            done = [e["item"] for e in events if e["type"] == "response.output_item.done"]
+            output = max(done, events[-1]["response"]["output"], key=len)
         else:
-            output = json.loads(case["body"])["output"]
+            output = done = json.loads(case["body"])["output"]
         is_empty = [item["type"] == "message" and not reply.text for item in output]
         output = [item for item, empty in zip(output, is_empty, strict=True) if not empty]
         sent = next_input(reply)[1:]
         types = [item.get("type", "message") for item in sent]
         assert types[: len(output)] == [item["type"] for item in output], case["id"]
-        assert all(item in sent and item in output for item in hosted), case["id"]
+        assert all(item in sent and item in [*output, *done] for item in hosted), case["id"]
         checked += 1
     assert checked > 20

@@ -4,6 +4,7 @@ import json
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 
 import httpx
 
@@ -12,11 +13,11 @@ from turnwire import Client
 
 def split(body, cuts):
     edges = [0, *sorted(cut for cut in set(cuts) if 0 < cut < len(body)), len(body)]
-    return [body[start:end] for start, end in zip(edges, edges[1:], strict=False) if end > start]
+    return [body[start:end] for start, end in pairwise(edges) if end > start]
 
 
 def playing(pieces, *, status=200, headers=None, requests=None, **options):
-    """A client whose every request is answered in exactly these pieces, which no socket can join."""
+    """A client whose every request is answered in exactly these pieces. A socket may join them."""
 
     def answer(request):
         if requests is not None:

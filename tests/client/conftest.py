@@ -1,0 +1,1 @@
+from tests.support.ways import server, side, way  # noqa: F401

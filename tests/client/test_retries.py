@@ -1,0 +1,161 @@
+import email.utils
+import threading
+import time
+
+import pytest
+
+from tests.support.ways import REASONER
+from turnwire import (
+    APIError,
+    CallCancelledError,
+    CancelToken,
+    Client,
+    InvalidRequestError,
+    QuotaError,
+    RateLimitError,
+    ServerError,
+    TextDelta,
+    TruncatedStreamError,
+)
+from turnwire.testing import Cut, Drop, Fail, Reject
+
+SOON = {"retry-after-ms": "1"}
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The sync client's back-offs, which are recorded and not slept."""
+    recorded = []
+
+    class Instant(threading.Event):
+        def wait(self, timeout=None):
+            recorded.append(timeout)
+
+    fake = type("threading", (), {"Event": Instant})
+    monkeypatch.setattr("turnwire._client.sync_driver.threading", fake)
+    return recorded
+
+
+def test_two_retries_are_the_default(way):
+    del way.settings["max_retries"]
+    way.server.add(Reject(429, headers=SOON), Reject(503, headers=SOON), "Hello.")
+    assert way.send("Hi").text == "Hello."
+    way.server.add(*[Reject(500, headers=SOON)] * 3, "Never reached.")
+    with pytest.raises(ServerError):
+        way.send("Hi")
+    assert len(way.server.requests) == 6
+
+
+def test_the_back_off_starts_at_half_a_second_and_doubles_with_jitter(side, waits):
+    side.settings["max_retries"] = 3
+    side.server.add(Drop(), Reject(500), Fail(after=0), "Hello.")
+    side.send("Hi")
+    shares = [wait / full for wait, full in zip(waits, [0.5, 1, 2], strict=True)]
+    assert all(0.75 <= share <= 1 for share in shares)
+    assert len(set(shares)) == 3
+
+
+@pytest.mark.parametrize(
+    ("headers", "low", "high"),
+    [
+        ({"retry-after": "7"}, 7, 7),
+        ({"retry-after": "7", "retry-after-ms": "1500"}, 1.5, 1.5),
+        ({"retry-after": 30}, 20, 30),
+        ({"retry-after": "nan"}, 0.3, 0.5),
+        ({"retry-after": "soon"}, 0.3, 0.5),
+    ],
+)
+def test_the_servers_wait_is_honoured(side, waits, headers, low, high):
+    if headers["retry-after"] == 30:
+        headers = {"retry-after": email.utils.formatdate(time.time() + 30, usegmt=True)}
+    side.settings["max_retries"] = 1
+    side.server.add(Reject(429, headers=headers), "Hello.")
+    side.send("Hi")
+    assert low <= waits[0] <= high
+
+
+def test_a_wait_over_a_minute_is_not_slept(way):
+    way.settings["max_retries"] = 2
+    way.server.add(Reject(429, headers={"retry-after": "61"}))
+    with pytest.raises(RateLimitError, match="61 s") as raised:
+        way.send("Hi")
+    assert (raised.value.retry_after, raised.value.retryable, raised.value.status) == (
+        61,
+        True,
+        429,
+    )
+
+
+@pytest.mark.parametrize(
+    ("step", "error"),
+    [
+        (Reject(400), InvalidRequestError),
+        (Reject(500, headers={"x-should-retry": "false"}), ServerError),
+        (Reject(429, code="insufficient_quota", headers={"x-should-retry": "true"}), QuotaError),
+        (Reject(404, type="server_error"), APIError),
+    ],
+)
+def test_what_cannot_pass_is_not_retried(side, step, error):
+    side.settings["max_retries"] = 2
+    side.server.add(step, "Never reached.")
+    with pytest.raises(error):
+        side.send("Hi")
+
+
+def test_the_server_may_ask_for_a_retry(side):
+    side.settings["max_retries"] = 1
+    side.server.add(Reject(400, headers={"x-should-retry": "true", **SOON}), "Hello.")
+    assert side.send("Hi").text == "Hello."
+
+
+@pytest.mark.parametrize(("step", "error"), [(Cut, TruncatedStreamError), (Fail, ServerError)])
+def test_nothing_is_retried_once_an_event_has_reached_the_caller(way, step, error):
+    way.streamed, way.settings["max_retries"] = True, 2
+    way.server.add(step("Half an answer"), "Never reached.")
+    with pytest.raises(error) as raised:
+        way.send("Hi")
+    assert raised.value.partial.text == "Half"
+    assert [event.text for event in way.events if isinstance(event, TextDelta)] == ["Half"]
+
+
+def test_a_cancellable_blocking_call_streams_underneath_and_may_still_retry(side, waits):
+    side.settings["max_retries"] = 1
+    side.server.add(Cut("Half an answer"), "Hello.")
+    reply = side.send("Hi", cancel=CancelToken())
+    assert (reply.text, reply.usage.output_tokens, side.sent["stream"]) == ("Hello.", 5, True)
+
+
+def test_a_cancelled_token_fails_before_any_connection(way):
+    token = CancelToken()
+    token.cancel()
+    with pytest.raises(CallCancelledError):
+        way.send("Hi", cancel=token)
+    assert way.server.connections == 0
+
+
+def test_no_event_follows_a_cancel_even_if_it_had_arrived(server):
+    server.add("One two three.")
+    token = CancelToken()
+    with (
+        Client(model=REASONER, base_url=server.url) as client,
+        client.stream("Hi", cancel=token) as stream,
+    ):
+        while not isinstance(next(stream), TextDelta):
+            pass
+        token.cancel()
+        with pytest.raises(CallCancelledError) as raised:
+            next(stream)
+    assert raised.value.partial.text.startswith("One")
+
+
+def test_a_stream_that_failed_or_was_left_has_no_reply(server):
+    server.add(Fail("Half an answer"), "One two three.")
+    with Client(model=REASONER, base_url=server.url) as client:
+        with client.stream("Hi") as failed, pytest.raises(ServerError):
+            list(failed)
+        with pytest.raises(ServerError):
+            _ = failed.reply
+        with client.stream("Hi") as left:
+            next(left)
+        with pytest.raises(CallCancelledError, match="closed before its end"):
+            _ = left.reply
