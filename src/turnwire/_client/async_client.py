@@ -76,7 +76,7 @@ class AsyncClient(BaseClient):
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Close the idle connections."""
+        """Close every connection, those of running calls too."""
         await self._transport.close()
 
     async def send(self, input: Input, **options: Unpack[Options]) -> Reply:

@@ -186,7 +186,7 @@ class Attempt:
             is_whole = data == b"[DONE]" or isinstance(parse_json(data), dict)
         except ValueError:
             is_whole = False
-        if is_whole and self._body.is_stream:
+        if (is_whole or isinstance(data, ErrorData)) and self._body.is_stream:
             self._read_event(data)
 
     def _cut_short(self, failure: Exception | None) -> Exception:

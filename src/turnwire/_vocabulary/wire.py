@@ -91,12 +91,14 @@ def _fit(value: object, annotation: object) -> object:
             return Raw(dump_json(value))
         if option is str and isinstance(value, str):
             return value
+        if option is int and isinstance(value, float) and value.is_integer():
+            return int(value)
         if isinstance(option, type) and issubclass(option, Struct) and isinstance(value, dict):
             return _salvage(value, option)
         if typing.get_origin(option) is list and isinstance(value, list):
             [element] = typing.get_args(option)
             return [_fit(entry, element) for entry in value if entry is not None]
-    return msgspec.convert(value, cast("type[object]", annotation), strict=False)
+    return msgspec.convert(value, cast("type[object]", annotation))
 
 
 @cache

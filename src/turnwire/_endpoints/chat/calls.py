@@ -29,11 +29,38 @@ class _Call:
         self.kind: Literal["function", "custom"] = "function"
         self.pieces: list[str] = []
         self.named_again = False
+        """Its name came once more, with no arguments: the next ones may be another call's."""
         self.signature: JsonObject | None = None
         self.opened: OpenPart | None = None
 
-    def has_whole_arguments(self) -> bool:
-        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
+    def is_continued_by(self, id: str, name: str, piece: str) -> bool:
+        """Whether a fragment in this call's place is more of it, and not the next call."""
+        if name and self.name and name != self.name:
+            is_rest_of_name = self.id and id in ("", self.id) and not self.pieces
+            return bool(is_rest_of_name)
+        if name and id and self.id and id != self.id:
+            # A new id on a named fragment is a new call, unless this is plainly the rest.
+            is_rest = piece and not piece.lstrip().startswith("{") and self.kind == "function"
+            return bool(is_rest) or not (self.name or (piece and self.pieces))
+        if id and id == self.id:
+            return True
+        return not ((name or self.named_again) and self._is_whole_before(piece))
+
+    def extend(self, name: str, piece: str) -> None:
+        if name and not self.pieces:  # it may come in pieces, or again and again
+            self.name = name if name.startswith(self.name) else self.name + name
+        self.name = self.name or name
+        self.named_again = not piece and bool(self.pieces and (name or self.named_again))
+        is_repeat = name and self._is_whole_before(piece) and piece == "".join(self.pieces)
+        if piece and not is_repeat:
+            self.pieces.append(piece)
+            if self.opened is not None:
+                self.opened.write(piece)
+
+    def _is_whole_before(self, piece: str) -> bool:
+        """Whether the arguments are a finished object, and `piece` begins another."""
+        ends = self.pieces and self.pieces[-1].rstrip().endswith("}")
+        if not (ends and piece.lstrip().startswith("{")):
             return False
         try:
             parse_object("".join(self.pieces))
@@ -52,34 +79,28 @@ class Calls:
         self._started = 0
 
     def add(self, fragment: ChatCompletionMessageToolCall, *, is_whole: bool) -> None:
-        function, custom = fragment.function, fragment.custom
+        function, custom, id = fragment.function, fragment.custom, fragment.id or ""
         is_custom = bool(custom and (custom.name or custom.input))
         if custom and is_custom:
             name, piece = custom.name or "", custom.input or ""
         else:
             name = (function and function.name) or ""
             piece = arguments_text(function.arguments) if function else ""
-        id = fragment.id or ""
         if not (is_whole or id or name or piece or fragment.extra_content):
             return
-        call = None if is_whole else self._continued(fragment.index, id, name, piece)
-        if call is None:
-            call = self._open(fragment.index, name)
-        elif id and id == call.id and name and piece and call.pieces == [piece]:
-            piece = "" if call.has_whole_arguments() else piece  # the whole call, sent again
+        before = None if is_whole else self._in_place(fragment.index, id, name)
+        if before is not None and before.is_continued_by(id, name, piece):
+            call = before
+        else:
+            call = self._by_index[fragment.index] = _Call(fragment.index)
+            self._calls.append(call)
+            name = name or (before.name if before else "")
         if id and not call.id:
             call.id, self._by_id[id] = id, call
-        if name and not call.pieces:  # it may come in pieces, or again and again
-            call.name = name if name.startswith(call.name) else call.name + name
-        call.named_again = bool(name and call.pieces) or (call.named_again and not piece)
-        call.name = call.name or name
-        call.signature = fragment.extra_content or call.signature
         if is_custom:
             call.kind = "custom"
-        if piece:
-            call.pieces.append(piece)
-            if call.opened is not None:
-                call.opened.write(piece)
+        call.signature = fragment.extra_content or call.signature
+        call.extend(name, piece)
         if call.opened is None:
             self._start_ready()
 
@@ -101,35 +122,16 @@ class Calls:
                 self._draft.end(self._draft.start(part, CALL_RANK + position - 0.5), part)
             self._draft.end(call.opened or self._start(call, position))
 
-    def _continued(self, index: int | None, id: str, name: str, piece: str) -> _Call | None:
-        """Return the call that a fragment continues, or None if it begins another."""
+    def _in_place(self, index: int | None, id: str, name: str) -> _Call | None:
+        """Return the call that a fragment's id or index points at."""
+        at_index = None if index is None else self._by_index.get(index)
         known = self._by_id.get(id)
-        if known is not None and (index is None or known.index in (None, index) or not name):
-            return self._by_index[index] if self._holds(index, id) else known
-        call = self._by_index.get(index) if index is not None else None
-        if call is None and self._calls and (index is None or self._calls[-1].index is None):
-            call = self._calls[-1]
-        if call is None or not call.name:
-            return call
-        if name and id and call.id:
-            # A new id on a named fragment: a new call, unless it is plainly the rest of this one.
-            is_rest = name == call.name and piece and not piece.lstrip().startswith("{")
-            return call if is_rest and call.kind == "function" else None
-        if name and name != call.name and (call.pieces or not call.id):
-            return None
-        begins = (name or call.named_again) and piece.lstrip().startswith("{")
-        return None if begins and call.has_whole_arguments() else call
-
-    def _holds(self, index: int | None, id: str) -> bool:
-        return index in self._by_index and index is not None and self._by_index[index].id == id
-
-    def _open(self, index: int | None, name: str) -> _Call:
-        call, before = _Call(index), self._by_index.get(index)
-        if not name and before is not None and before.named_again:
-            call.name = before.name
-        self._calls.append(call)
-        self._by_index[index] = call
-        return call
+        if known is not None and not (at_index and at_index.id == id):
+            is_another = name and None not in (index, known.index) and known.index != index
+            return at_index if is_another else known
+        if at_index is None and self._calls and None in (index, self._calls[-1].index):
+            return self._calls[-1]
+        return at_index
 
     def _start_ready(self) -> None:
         """Announce, in order, the calls whose identity is settled."""
