@@ -82,7 +82,7 @@ ACCEPTED = {
         CLOSED | {"properties": {"not": {"type": "string"}}, "required": ["not"]}
     ),
     "recursive strict schema": strict(holding({"anyOf": [{"$ref": "#"}, {"type": "null"}]})),
-    "chat calls": chat(chat_calls("a", "x" * 40), chat_result("x" * 40), chat_result("a"), USER),
+    "chat calls": chat(chat_calls("a", "x" * 64), chat_result("x" * 64), chat_result("a"), USER),
     "chat system first": chat(messages=[SYSTEM, USER], temperature=0, max_tokens=5),
     "chat tools without reasoning": chat(**TERRA, tools=chat_tools(), reasoning_effort="none"),
 }
@@ -148,7 +148,7 @@ REFUSED = {
     "chat orphan": (chat(chat_result()), "preceding message"),
     "chat duplicate result": (chat(chat_calls("c"), chat_result(), chat_result()), "preceding"),
     "chat duplicate id": (chat(chat_calls("c", "c"), chat_result()), "Duplicate"),
-    "chat long id": (chat(chat_calls("x" * 41), chat_result("x" * 41)), "maximum length 40"),
+    "chat long id": (chat(chat_calls("x" * 65), chat_result("x" * 65)), "maximum length 64"),
     "chat broken arguments": (chat(chat_calls("c", arguments="{"), chat_result()), "valid JSON"),
     "chat empty calls": (chat(SAID | {"tool_calls": []}), "empty array"),
     "chat empty assistant": (chat({"role": "assistant", "content": ""}), "must be set"),

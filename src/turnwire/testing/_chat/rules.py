@@ -9,7 +9,7 @@ from turnwire.testing import _rules as rules
 from turnwire.testing._field import Field, RejectedError
 from turnwire_schemas.chat import accept
 
-_LONGEST_CALL_ID = 40
+_LONGEST_CALL_ID = 64
 _PART_TYPES = {
     "system": ("text",),
     "developer": ("text",),
