@@ -55,7 +55,12 @@ def input_items(turns: list[Turn]) -> list[write.InputItem]:
 def _said(part: Said) -> write.InputItem:
     match part:
         case Text():
-            message: write.EasyInputMessage = {"role": "assistant", "content": part.text}
+            # OpenAI infers the type, but llama.cpp refuses an assistant's message without it.
+            message: write.EasyInputMessage = {
+                "type": "message",
+                "role": "assistant",
+                "content": part.text,
+            }
             if part.phase:
                 message["phase"] = cast("write.MessagePhase", part.phase)
             return message
