@@ -1,0 +1,45 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.slow
+def test_additions_pass_and_breaks_fail(tmp_path):
+    pytest.importorskip("griffe", reason="needs the dev dependency group")
+
+    def run(*command):
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    def edit(path, old, new):
+        text = (tmp_path / path).read_text("utf-8")
+        assert old in text
+        (tmp_path / path).write_text(text.replace(old, new), "utf-8")
+
+    for folder in ("src", "generated"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.pyc"))
+    (tmp_path / ".ci").mkdir()
+    (tmp_path / ".ci/released").write_text("0\n")
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
+    for step in (["init"], ["add", "."], ["commit", "-m", "Release"]):
+        assert run(*git, *step).returncode == 0
+
+    options = "src/turnwire/_vocabulary/options.py"
+    edit(options, "    top_p: float | None\n", "    top_p: float | None\n    seed: int | None\n")
+    edit("src/turnwire/_version.py", '= "', '= "1')
+    assert run(sys.executable, ROOT / "scripts/check_api.py").returncode == 0
+
+    edit(options, "    top_p: float | None\n", "")
+    edit("src/turnwire/_client/sync_client.py", "max_retries: int", "retries: int")
+    edit("src/turnwire/_client/base.py", "def explain", "def describe")
+    edit("src/turnwire/__init__.py", '    "attach",\n', "")
+    edit("src/turnwire/__init__.py", "from turnwire._vocabulary.attachments import attach\n", "")
+    edit("generated/turnwire_schemas/chat/read.py", "CompletionUsage(", "Counts(")
+    checked = run(sys.executable, ROOT / "scripts/check_api.py")
+    assert checked.returncode == 1
+    for name in ("top_p", "max_retries", "explain", "attach", "CompletionUsage"):
+        assert name in checked.stdout
