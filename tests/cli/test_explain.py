@@ -63,6 +63,7 @@ def test_control_characters_in_the_request_are_escaped():
         (["-c", "~$gone.json"], "Cannot load '~$gone.json': No such file"),
         (["--capabilities", "~$gone.toml"], "Cannot read '~$gone.toml': No such file"),
         (["-a", "https://example.invalid/page"], "PDF. Download it and attach"),
+        (["-a", "https://[example.invalid/a.png"], "URL to attach is not valid"),
         (["--base-url", "example.invalid/v1"], "--base-url has no http://"),
         (["--base-url", "https://a:b@example.invalid"], "Use --api-key-env NAME.\n"),
         (["--server", "olama"], "Did you mean 'ollama'?"),

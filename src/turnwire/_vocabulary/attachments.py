@@ -50,7 +50,10 @@ def attach(
 def _from_url(url: str, name: str | None, media_type: str | None) -> Image | Pdf:
     found = media_types.of_data_url(url)
     if found is None:
-        filename = PurePosixPath(unquote(urlsplit(url).path)).name
+        try:
+            filename = PurePosixPath(unquote(urlsplit(url).path)).name
+        except ValueError as error:
+            raise ConversionError("The URL to attach is not valid. Check its host.") from error
         found, name = _guess_from_name(filename), name or filename or None
     kind = media_types.essence(media_type or found or "")
     if kind in _BINARY_TYPES:
