@@ -1,6 +1,7 @@
 """Each ignored line is a mistake. Both checkers fail on an ignore comment that is not needed."""
 
 from turnwire import AsyncClient, Client, Conversation, ToolCall, UserMessage, tool
+from turnwire.gateway import create_app
 from turnwire.testing import FakeServer, Turn
 
 
@@ -47,6 +48,11 @@ def tools(client: Client) -> None:
     client.send("Hi", tools=[plain])  # type: ignore[list-item]
     client.send("Hi", tool_choice="weather")  # type: ignore[arg-type]
     client.run("Hi", approve=ask_later)  # type: ignore[arg-type]
+
+
+def gateway() -> None:
+    create_app(respones=True)  # type: ignore[call-arg]
+    create_app(agent=plain)  # type: ignore[arg-type]
 
 
 def values(client: Client, conversation: Conversation) -> str:
