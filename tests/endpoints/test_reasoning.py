@@ -58,7 +58,7 @@ def test_foreign_bare_or_corrupt_reasoning_is_left_out_with_its_hosted_item(part
     search = OpaqueItem(type="web_search_call", item=SEARCH, origin=HERE)
     items, notices = replayed(part, search, "Hi")
     assert (items, notices) == (
-        [{"role": "assistant", "content": "Hi"}],
+        [{"type": "message", "role": "assistant", "content": "Hi"}],
         ["reasoning_dropped", "item_dropped"],
     )
 

@@ -74,7 +74,7 @@ def test_a_history_on_responses():
                 {"type": "input_text", "text": "[File: t.csv (Text/CSV; x=y)]\na,b"},
             ],
         },
-        {"role": "assistant", "content": "On it.", "phase": "commentary"},
+        {"type": "message", "role": "assistant", "content": "On it.", "phase": "commentary"},
         {
             "type": "function_call",
             "call_id": "a",
