@@ -109,7 +109,7 @@ def test_reasoning_with_nothing_after_it_is_left_out():
     part = Reasoning(item=canned.reasoning(), origin=HERE)
     assert [
         item.get("type") for item in explain([AssistantMessage(part, "Hi", part)]).body["input"]
-    ] == ["reasoning", None]
+    ] == ["reasoning", "message"]
 
 
 def test_a_pending_item_and_its_answer_go_together_or_not_at_all():

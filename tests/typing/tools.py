@@ -1,5 +1,6 @@
 """Tools keep their functions' types. This file is type-checked, and never run."""
 
+from collections.abc import Callable
 from typing import assert_type
 
 from turnwire import Client, Result, Tool, ToolError, ToolSpec, tool
@@ -29,13 +30,13 @@ async def use(client: Client) -> None:
     assert_type(tool(count, name="size")({}), int)
 
     raw = Tool.from_schema("count", {"type": "object"}, count)
-    assert_type(raw, Tool[[dict[str, object]], int])
+    assert_type(raw, Tool[Callable[[dict[str, object]], int]])
     search = write.WebSearchTool(type="web_search", search_context_size="low")
     result = client.run(
         "Hi", tools=[weather, fetch, raw, ToolSpec("ask_user"), search], tool_choice=weather
     )
     assert_type(result, Result[str])
 
-    # mypy joins tools of different signatures to `object`, so a list of them needs its type.
-    ours: list[ToolSpec] = [weather, fetch, raw]
+    # A list of tools with different signatures needs no annotation.
+    ours = [weather, fetch, raw]
     assert_type(client.run("Hi", tools=ours), Result[str])

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-R_co = TypeVar("R_co", covariant=True)
+# Generic in the whole function, since mypy joins tools that differ in a ParamSpec to `object`,
+# and a plain list of them would need an annotation.
+F_co = TypeVar("F_co", covariant=True)
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -54,7 +56,7 @@ class ToolSpec:
                 )
 
 
-class Tool(ToolSpec, Generic[P, R_co]):
+class Tool(ToolSpec, Generic[F_co]):
     """A function that a model may call, and you still can. Make one with `@tool`.
 
     Attributes:
@@ -62,11 +64,11 @@ class Tool(ToolSpec, Generic[P, R_co]):
     """
 
     needs_approval: bool = False
-    _function: Callable[P, R_co]
+    _function: F_co
     _bind: Callable[[JsonObject], Callable[[], object]]
     _not_strict_because: str | None = None
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
+    def __call__(self: Tool[Callable[P, R]], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function itself, with no validation or approval."""
         return self._function(*args, **kwargs)
 
@@ -80,7 +82,7 @@ class Tool(ToolSpec, Generic[P, R_co]):
         strict: bool = False,
         namespace: str | None = None,
         needs_approval: bool = False,
-    ) -> Tool[[dict[str, object]], R]:
+    ) -> Tool[Callable[[dict[str, object]], R]]:
         """Make a tool from a JSON Schema. `function` gets the validated arguments as one dict."""
         from turnwire._vocabulary.raw_schema import RawSchema
 
@@ -90,7 +92,7 @@ class Tool(ToolSpec, Generic[P, R_co]):
                 parameters = tighten(parameters)
             except NotStrictError as error:
                 obstacle = str(error)
-        made: Tool[[dict[str, object]], R] = Tool(
+        made: Tool[Callable[[dict[str, object]], R]] = Tool(
             name,
             description=description,
             parameters=parameters,
@@ -105,7 +107,7 @@ class Tool(ToolSpec, Generic[P, R_co]):
 
 
 class _Decorator(Protocol):
-    def __call__(self, function: Callable[P, R], /) -> Tool[P, R]: ...
+    def __call__(self, function: Callable[P, R], /) -> Tool[Callable[P, R]]: ...
 
 
 @overload
@@ -119,7 +121,7 @@ def tool(
     kind: Literal["function", "custom"] = "function",
     namespace: str | None = None,
     needs_approval: bool = False,
-) -> Tool[P, R]: ...
+) -> Tool[Callable[P, R]]: ...
 @overload
 def tool(
     *,
@@ -140,7 +142,7 @@ def tool(
     kind: Literal["function", "custom"] = "function",
     namespace: str | None = None,
     needs_approval: bool = False,
-) -> Tool[P, R] | _Decorator:
+) -> Tool[Callable[P, R]] | _Decorator:
     """Make a tool of a sync or async function, from its signature and docstring.
 
     Args:
@@ -157,14 +159,14 @@ def tool(
     # Postponed annotations may name types that are local to the caller.
     scope: Mapping[str, object] = dict(sys._getframe(1).f_locals)
 
-    def decorate(function: Callable[P, R], /) -> Tool[P, R]:
+    def decorate(function: Callable[P, R], /) -> Tool[Callable[P, R]]:
         own_name = name or getattr(getattr(function, "func", function), "__name__", "")
         signature = Signature(function, own_name, scope)
         arguments = signature.arguments
         schema, obstacle = arguments.strict_schema() if strict else (arguments.schema, None)
         if kind == "custom" and schema.get("required") != ["input"]:
             raise ToolDefinitionError(f"The custom tool {own_name!r} must take only `input: str`.")
-        made: Tool[P, R] = Tool(
+        made: Tool[Callable[P, R]] = Tool(
             own_name,
             description=description or signature.description,
             parameters=schema if kind == "function" else None,
@@ -182,7 +184,7 @@ def tool(
     return cast("_Decorator", decorate) if function is None else decorate(function)
 
 
-def bind_call(target: Tool[..., object], call: ToolCall) -> Callable[[], object]:
+def bind_call(target: Tool[object], call: ToolCall) -> Callable[[], object]:
     """Return the function with a call's validated arguments, or raise `ToolArgumentsError`."""
     written = written_args(call)
     try:
