@@ -12,11 +12,13 @@ from turnwire._endpoints.encoding import encode_body
 from turnwire._endpoints.exchange import Exchange, Prompt
 from turnwire._endpoints.gates import gate
 from turnwire._endpoints.notices import Notices
-from turnwire._endpoints.repair import AssistantTurn, repair
+from turnwire._endpoints.repair import repair
 from turnwire._endpoints.toolset import report_not_strict, sort_tools
+from turnwire._endpoints.turns import AssistantTurn
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import ConfigError, ConversionError
 from turnwire._vocabulary.json_text import JsonObject, parse_object
+from turnwire._vocabulary.memo import Memo
 from turnwire._vocabulary.messages import Message
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options, merge_options
@@ -53,6 +55,7 @@ class Question:
     messages: list[Message]
     options: Options
     not_strict_because: str | None = None
+    memo: Memo | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,13 +74,15 @@ class Plan:
 
 def ask(setup: Setup, input: Input, options: Options) -> Question:
     if isinstance(input, Conversation):
-        conversation = input
+        conversation, memo = input, input._memo
     else:
-        conversation = Conversation(input if isinstance(input, Sequence) else [input])
+        conversation, memo = Conversation(input if isinstance(input, Sequence) else [input]), None
     defaults = setup.defaults
     if conversation.system is not None:
         defaults = {**defaults, "system": conversation.system}
-    return Question(messages=list(conversation.messages), options=merge_options(defaults, options))
+    return Question(
+        messages=list(conversation.messages), options=merge_options(defaults, options), memo=memo
+    )
 
 
 def make_plan(setup: Setup, question: Question, *, stream: bool) -> Plan:
@@ -96,7 +101,8 @@ def make_plan(setup: Setup, question: Question, *, stream: bool) -> Plan:
     if question.not_strict_because:
         report_not_strict("the output", question.not_strict_because, notices)
     refused = setup.refused or None
-    turns = repair(question.messages, origin, exchange.dialect(route), refused, notices)
+    dialect = exchange.dialect(route)
+    turns = repair(question.messages, origin, dialect, refused, notices, question.memo)
     if not (turns or options.get("system") or options.get("responses_params")):
         raise ConversionError("There is nothing to send. Add a message to the conversation.")
     prompt = Prompt(

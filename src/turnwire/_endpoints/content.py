@@ -30,6 +30,8 @@ def result_content(result: ToolResult) -> list[Content]:
 
 def split_text(content: list[Content]) -> tuple[str, list[Content]]:
     """Return all the text as one string, and the rest."""
+    if len(content) == 1 and isinstance(content[0], str):
+        return content[0], []
     text = "\n".join([entry for entry in content if isinstance(entry, str)])
     return text, [entry for entry in content if not isinstance(entry, str)]
 

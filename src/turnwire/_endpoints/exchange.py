@@ -14,7 +14,8 @@ from msgspec import Raw
 from turnwire._capabilities.routing import Route
 from turnwire._endpoints.draft import Draft
 from turnwire._endpoints.notices import Notices
-from turnwire._endpoints.repair import Dialect, Turn
+from turnwire._endpoints.repair import Dialect
+from turnwire._endpoints.turns import Turn
 from turnwire._vocabulary.json_text import JsonObject, dump_json, parse_json
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.tools import ToolSpec

@@ -42,6 +42,13 @@ class Notices:
     def add(self, code: Code, what: str, why: str, remedy: str = NOTHING_TO_DO) -> None:
         self._found[code, what, why, remedy] = None
 
+    def extend(self, others: Notices) -> None:
+        self._found |= others._found
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._found
+
     def __iter__(self) -> Iterator[Notice]:
         for code, what, why, remedy in self._found:
             yield Notice(code=code, what=what, why=why, remedy=remedy)

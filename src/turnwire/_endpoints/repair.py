@@ -7,15 +7,18 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
 
-from turnwire._endpoints.content import Content, result_content, user_content
+from turnwire._capabilities.servers import ServerProfile
+from turnwire._endpoints.content import result_content, user_content
 from turnwire._endpoints.notices import Notices
-from turnwire._endpoints.replay import Replay, Said
+from turnwire._endpoints.replay import Replay
+from turnwire._endpoints.settled import Settled
+from turnwire._endpoints.turns import Answer, AssistantTurn, Turn, UserTurn
 from turnwire._vocabulary.errors import ConversionError
 from turnwire._vocabulary.json_text import parse_json
+from turnwire._vocabulary.memo import Memo
 from turnwire._vocabulary.messages import (
     AssistantMessage,
     Message,
@@ -33,53 +36,40 @@ _NO_RESULT = "Error: This call was interrupted, and has no result."
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
+    server: ServerProfile
     call_id: re.Pattern[str]
     reasoning_obstacle: Callable[[Reasoning], str | None]
     """Says why reasoning from this very server cannot go back, if it cannot."""
 
 
-@dataclass(slots=True)
-class Answer:
-    call: ToolCall
-    content: list[Content] = field(default_factory=list)
-    is_given: bool = False
-
-
-@dataclass(slots=True)
-class UserTurn:
-    content: list[Content]
-
-
-@dataclass(slots=True)
-class AssistantTurn:
-    """A message, with one answer for each of its calls, in their order."""
-
-    parts: list[Said]
-    answers: list[Answer]
-
-
-Turn: TypeAlias = SystemMessage | UserTurn | AssistantTurn | OpaqueMessage
-
-
 def repair(
-    messages: Sequence[Message],
+    messages: list[Message],
     origin: Origin,
     dialect: Dialect,
     refused: Container[int] | None,
     notices: Notices,
+    memo: Memo | None,
 ) -> list[Turn]:
+    """`memo` is the conversation's, if there is one. It never changes the result."""
+    kept = memo.value if memo and refused is None else None
+    settled = Settled.start_of(messages, (origin, dialect.server), kept)
+    repairs = Notices()
     answered = {answered_id(entry) for entry in messages if isinstance(entry, OpaqueMessage)}
     replay = Replay(
         origin,
         obstacle=dialect.reasoning_obstacle,
         refused=refused,
         answered=answered,
-        notices=notices,
+        notices=repairs,
     )
-    history = _History(replay, dialect, notices)
-    for message in messages:
+    history = _History(replay, dialect, repairs, settled)
+    for message in messages[len(settled.messages) :]:
         history.add(message)
-    return history.finish()
+    turns = history.finish()
+    notices.extend(repairs)
+    if memo and repairs.is_empty and not history.open_items:
+        memo.value = settled.grown(messages, turns, history.wire_ids)
+    return turns
 
 
 def stable_id(text: str, length: int) -> str:
@@ -91,15 +81,15 @@ def stable_id(text: str, length: int) -> str:
 
 
 class _History:
-    def __init__(self, replay: Replay, dialect: Dialect, notices: Notices) -> None:
+    def __init__(self, replay: Replay, dialect: Dialect, notices: Notices, start: Settled) -> None:
         self._replay = replay
         self._dialect = dialect
         self._notices = notices
-        self._turns: list[Turn] = []
-        self._wire_ids: set[str] = set()
+        self._turns = start.turns.copy()
+        self.wire_ids = set(start.call_ids)
         self._answers: list[Answer] = []
         self._open_calls: dict[str, deque[tuple[AssistantTurn, Answer]]] = {}
-        self._open_items: set[str] = set()
+        self.open_items: set[str] = set()
 
     def add(self, message: Message) -> None:
         if isinstance(message, AssistantMessage):
@@ -140,15 +130,16 @@ class _History:
         opened: dict[str, deque[tuple[AssistantTurn, Answer]]] = {}
         for position, part in enumerate(turn.parts):
             if isinstance(part, ToolCall):
-                answer = Answer(self._mend(part))
+                answer = Answer(self._mend(part), [])
                 turn.parts[position] = answer.call
                 turn.answers.append(answer)
                 opened.setdefault(part.id, deque()).append((turn, answer))
             elif isinstance(part, OpaqueItem) and part.pending_id:
-                self._open_items.add(part.pending_id)
+                self.open_items.add(part.pending_id)
         # Some servers number their calls anew in each reply, so a result is for the latest.
-        self._open_calls.update(opened)
-        self._answers += turn.answers
+        if opened:
+            self._open_calls.update(opened)
+            self._answers += turn.answers
         return self._turns.append(turn)
 
     def _add_result(self, result: ToolResult) -> None:
@@ -166,20 +157,20 @@ class _History:
 
     def _add_opaque(self, message: OpaqueMessage) -> None:
         if (pending_id := answered_id(message)) is not None:
-            if pending_id not in self._open_items:
+            if pending_id not in self.open_items:
                 return self._drop_result()
-            self._open_items.remove(pending_id)
+            self.open_items.remove(pending_id)
         return self._turns.append(message)
 
     def _mend(self, call: ToolCall) -> ToolCall:
-        if call.id in self._wire_ids or not self._dialect.call_id.fullmatch(call.id):
-            why = "it is used twice" if call.id in self._wire_ids else "the server refuses its form"
+        if call.id in self.wire_ids or not self._dialect.call_id.fullmatch(call.id):
+            why = "it is used twice" if call.id in self.wire_ids else "the server refuses its form"
             self._notices.add("call_id_replaced", "A call id was replaced by a hash", why)
             wire_id = stable_id(call.id, 9)
-            while wire_id in self._wire_ids:
-                wire_id = stable_id(f"{wire_id} {len(self._wire_ids)}", 9)
+            while wire_id in self.wire_ids:
+                wire_id = stable_id(f"{wire_id} {len(self.wire_ids)}", 9)
             call = replace(call, id=wire_id)
-        self._wire_ids.add(call.id)
+        self.wire_ids.add(call.id)
         if not TOOL_NAME.fullmatch(call.name):
             why = "the model made up one that no tool can have"
             self._notices.add("call_name_replaced", "The name in a call was respelt", why)

@@ -42,9 +42,9 @@ class Replay:
         kept: list[Said] = []
         lost_reasoning = False
         for part in parts:
-            if isinstance(part, Text | Refusal):
+            if isinstance(part, Text):
                 if part.text:
-                    kept.append(part if isinstance(part, Text) else Text(part.text))
+                    kept.append(part)
             elif isinstance(part, ToolCall):
                 is_orphan = part.caller and str(part.caller.get("caller_id")) in self._dropped_calls
                 kept.append(replace(part, caller=None) if is_orphan else part)
@@ -57,17 +57,24 @@ class Replay:
             elif isinstance(part, OpaqueItem):
                 if self._keeps_item(part, lost_reasoning):
                     kept.append(part)
+            elif isinstance(part, Refusal):
+                if part.text:
+                    kept.append(Text(part.text))
             else:
                 raise ConversionError(
                     f"A {type(part).__name__} part cannot be in an assistant's message. "
                     "Put it in a UserMessage."
                 )
+        if kept and isinstance(kept[-1], Reasoning):
+            self._drop_trailing_reasoning(kept)
+        return kept
+
+    def _drop_trailing_reasoning(self, kept: list[Said]) -> None:
         # On Chat, reasoning is a field of its message, so any other part will do to follow it.
         if self._origin.endpoint == "responses" or all(isinstance(p, Reasoning) for p in kept):
             while kept and isinstance(kept[-1], Reasoning):
                 kept.pop()
                 self._drop_reasoning("nothing follows it in its message")
-        return kept
 
     def _keeps_item(self, part: OpaqueItem, lost_reasoning: bool) -> bool:
         call_id = part.item.get("call_id")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from turnwire._vocabulary import saved_format
 from turnwire._vocabulary.atomic_file import write_atomically
 from turnwire._vocabulary.errors import ConversationFileError, ConversionError
+from turnwire._vocabulary.memo import Memo
 from turnwire._vocabulary.messages import Message, OpaqueMessage, UserMessage
 from turnwire._vocabulary.reply import Reply
 
@@ -24,12 +25,13 @@ class Conversation:
         messages: A plain list. Trim or edit it freely: each request repairs its own copy.
     """
 
-    __slots__ = ("messages", "system")
+    __slots__ = ("_memo", "messages", "system")
 
     def __init__(
         self, messages: Iterable[str | Message | Reply] = (), *, system: str | None = None
     ) -> None:
         self.system = system
+        self._memo = Memo()
         entries = [messages] if isinstance(messages, str) else messages
         self.messages: list[Message] = [_as_message(entry) for entry in entries]
 

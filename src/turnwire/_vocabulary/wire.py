@@ -45,7 +45,7 @@ def read_wire(value: Raw | bytes | JsonObject, table: Mapping[str, type[S]]) -> 
 def decode(data: bytes | Raw, wire_type: type[S]) -> S:
     """Decode a JSON object, dropping the fields that do not fit, or raise `ProtocolError`."""
     try:
-        return cast("S", _decoder(wire_type)(data))
+        return _decoder(wire_type)(data)  # type: ignore[return-value]  # a `cast` is a call
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         pass
     try:

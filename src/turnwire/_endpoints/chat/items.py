@@ -12,7 +12,8 @@ from turnwire._endpoints.chat.lowering import flat_name, function_arguments
 from turnwire._endpoints.chat.reasoning_replay import reasoning_obstacle, replay_reasoning
 from turnwire._endpoints.content import PDF_NAME, Content, split_text
 from turnwire._endpoints.notices import Notices
-from turnwire._endpoints.repair import Answer, AssistantTurn, Dialect, Turn, UserTurn
+from turnwire._endpoints.repair import Dialect
+from turnwire._endpoints.turns import Answer, AssistantTurn, Turn, UserTurn
 from turnwire._vocabulary.errors import ConversionError
 from turnwire._vocabulary.media_types import of_data_url
 from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage, text_of
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 def dialect(route: Route) -> Dialect:
     server = route.server
-    return Dialect(re.compile(server.chat_call_id), partial(reasoning_obstacle, server))
+    return Dialect(server, re.compile(server.chat_call_id), partial(reasoning_obstacle, server))
 
 
 def chat_messages(
@@ -33,24 +34,29 @@ def chat_messages(
     instructions = [system] if system else []
     messages: list[write.ChatCompletionRequestMessage] = []
     for turn in turns:
-        match turn:
-            case AssistantTurn():
-                messages.append(_assistant(turn, server))
-                messages += _answers(turn.answers, notices)
-            case UserTurn():
-                messages.append(_user(turn.content))
-            case SystemMessage():
-                if instructions or messages:
-                    what = "A system message was folded into the first message"
-                    notices.add("system_messages_merged", what, "chat templates refuse others")
-                instructions.append(turn.text)
-            case OpaqueMessage():
-                raise ConversionError(
-                    f"A {turn.item.get('type')!r} item can be sent only to Responses. "
-                    'Pass endpoint="responses", or take it out of the conversation.'
-                )
-            case _:
-                assert_never(turn)
+        if isinstance(turn, AssistantTurn):
+            if turn.wire is None:
+                turn.wire = [_assistant(turn, server), *_answers(turn.answers)]
+            messages += turn.wire
+            if turn.wire[-1]["role"] == "user":
+                what = "An image or PDF in a tool result was sent in a user message after it"
+                notices.add("attachment_moved", what, "on Chat a result holds only text")
+        elif isinstance(turn, UserTurn):
+            if turn.wire is None:
+                turn.wire = [_user(turn.content)]
+            messages += turn.wire
+        elif isinstance(turn, SystemMessage):
+            if instructions or messages:
+                what = "A system message was folded into the first message"
+                notices.add("system_messages_merged", what, "chat templates refuse others")
+            instructions.append(turn.text)
+        elif isinstance(turn, OpaqueMessage):
+            raise ConversionError(
+                f"A {turn.item.get('type')!r} item can be sent only to Responses. "
+                'Pass endpoint="responses", or take it out of the conversation.'
+            )
+        else:
+            assert_never(turn)
     if instructions:
         messages.insert(0, {"role": "system", "content": "\n\n".join(instructions)})
     return messages
@@ -84,7 +90,7 @@ def _call(
     return {"id": call.id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _answers(answers: list[Answer], notices: Notices) -> list[write.ChatCompletionRequestMessage]:
+def _answers(answers: list[Answer]) -> list[write.ChatCompletionRequestMessage]:
     messages: list[write.ChatCompletionRequestMessage] = []
     moved: list[Content] = []
     for answer in answers:
@@ -94,8 +100,6 @@ def _answers(answers: list[Answer], notices: Notices) -> list[write.ChatCompleti
             moved += [f"From the tool call {answer.call.id}:", *attachments]
         messages.append({"role": "tool", "tool_call_id": answer.call.id, "content": text})
     if moved:
-        what = "An image or PDF in a tool result was sent in a user message after it"
-        notices.add("attachment_moved", what, "on Chat a result holds only text")
         messages.append(_user(moved))
     return messages
 

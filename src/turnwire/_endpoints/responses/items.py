@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, assert_never, cast
 
 from turnwire._capabilities.routing import Route
 from turnwire._endpoints.content import PDF_NAME, Content, split_text
-from turnwire._endpoints.repair import Answer, AssistantTurn, Dialect, Turn, UserTurn
+from turnwire._endpoints.repair import Dialect
 from turnwire._endpoints.replay import Said
+from turnwire._endpoints.turns import Answer, AssistantTurn, Turn, UserTurn
 from turnwire._vocabulary.media_types import of_data_url
 from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage
 from turnwire._vocabulary.parts import Image, OpaqueItem, Pdf, Reasoning, Text, ToolCall
@@ -22,7 +23,7 @@ _CALL_ID = re.compile(".{1,64}")
 
 
 def dialect(route: Route) -> Dialect:
-    return Dialect(_CALL_ID, reasoning_obstacle)
+    return Dialect(route.server, _CALL_ID, reasoning_obstacle)
 
 
 def reasoning_obstacle(part: Reasoning) -> str | None:
@@ -37,43 +38,47 @@ def reasoning_obstacle(part: Reasoning) -> str | None:
 def input_items(turns: list[Turn]) -> list[write.InputItem]:
     items: list[write.InputItem] = []
     for turn in turns:
-        match turn:
-            case AssistantTurn():
-                items += map(_said, turn.parts)
-                items += map(_answer, turn.answers)
-            case UserTurn():
-                items.append({"role": "user", "content": list(map(_content, turn.content))})
-            case SystemMessage():
-                items.append({"role": turn.role, "content": turn.text})
-            case OpaqueMessage():
-                items.append(cast("write.InputItem", turn.item))
-            case _:
-                assert_never(turn)
+        if isinstance(turn, AssistantTurn):
+            if turn.wire is None:
+                turn.wire = [*map(_said, turn.parts), *map(_answer, turn.answers)]
+            items += turn.wire
+        elif isinstance(turn, UserTurn):
+            if turn.wire is None:
+                turn.wire = [_user(turn.content)]
+            items += turn.wire
+        elif isinstance(turn, SystemMessage):
+            items.append({"role": turn.role, "content": turn.text})
+        elif isinstance(turn, OpaqueMessage):
+            items.append(cast("write.InputItem", turn.item))
+        else:
+            assert_never(turn)
     return items
 
 
+def _user(content: list[Content]) -> write.InputItem:
+    return {"role": "user", "content": list(map(_content, content))}
+
+
 def _said(part: Said) -> write.InputItem:
-    match part:
-        case Text():
-            # OpenAI infers the type, but llama.cpp refuses an assistant's message without it.
-            message: write.EasyInputMessage = {
-                "type": "message",
-                "role": "assistant",
-                "content": part.text,
-            }
-            if part.phase:
-                message["phase"] = cast("write.MessagePhase", part.phase)
-            return message
-        case ToolCall():
-            return _call(part)
-        case Reasoning():
-            # Servers refuse these as input, although they send them.
-            kept = {k: v for k, v in part.item.items() if v is not None and k != "status"}
-            return cast("write.ReasoningItem", kept)
-        case OpaqueItem():
-            return cast("write.InputItem", part.item)
-        case _:
-            assert_never(part)
+    if isinstance(part, Text):
+        # OpenAI infers the type, but llama.cpp refuses an assistant's message without it.
+        message: write.EasyInputMessage = {
+            "type": "message",
+            "role": "assistant",
+            "content": part.text,
+        }
+        if part.phase:
+            message["phase"] = cast("write.MessagePhase", part.phase)
+        return message
+    if isinstance(part, ToolCall):
+        return _call(part)
+    if isinstance(part, Reasoning):
+        # Servers refuse these as input, although they send them.
+        kept = {k: v for k, v in part.item.items() if v is not None and k != "status"}
+        return cast("write.ReasoningItem", kept)
+    if isinstance(part, OpaqueItem):
+        return cast("write.InputItem", part.item)
+    assert_never(part)
 
 
 def _call(call: ToolCall) -> write.InputItem:
@@ -107,9 +112,9 @@ def _answer(answer: Answer) -> write.InputItem:
 
 
 def _content(content: Content) -> write.InputContent:
+    if isinstance(content, str):
+        return {"type": "input_text", "text": content}
     match content:
-        case str():
-            return {"type": "input_text", "text": content}
         case Image():
             detail = content.detail or "auto"
             return {"type": "input_image", "image_url": content.url, "detail": detail}
