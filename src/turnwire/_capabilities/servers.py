@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import msgspec
 
@@ -22,6 +22,8 @@ ReasoningField: TypeAlias = Literal[
 class ServerProfile(msgspec.Struct, frozen=True, kw_only=True):
     """A server's dialect. The defaults are the plain profile, which unknown hosts get.
 
+    `hosts`, `api_path` and `needs_key` are about an address, and so count only in a TOML file.
+
     Attributes:
         hosts: Patterns such as `*.example.com` or `*:11434` that choose this profile.
         api_path: Added to a base URL on one of `hosts` that has no path.
@@ -35,6 +37,8 @@ class ServerProfile(msgspec.Struct, frozen=True, kw_only=True):
         missing_reasoning: The `reasoning_content` for a turn with calls and no reasoning, where
             the server demands the field.
         missing_signature: The thought signature for such a turn, where the server demands one.
+        missing_reply: The assistant's text between a tool's result and a user's message, where
+            the server refuses the one directly after the other.
         custom_tools: Chat takes free-text tools. Otherwise they are sent as functions.
         chat_call_id: A regular expression for the call ids that Chat takes. Others are replaced
             by nine letters and digits.
@@ -51,10 +55,22 @@ class ServerProfile(msgspec.Struct, frozen=True, kw_only=True):
     send_reasoning: Sequence[ReasoningField] | None = None
     missing_reasoning: str | None = None
     missing_signature: str | None = None
+    missing_reply: str | None = None
     custom_tools: bool = False
     chat_call_id: str = ".{1,64}"
 
     def __post_init__(self) -> None:
+        if isinstance(self.hosts, str) or isinstance(self.send_reasoning, str):
+            raise ConfigError("hosts and send_reasoning are lists. Put the value in [brackets].")
+        for field in self.send_reasoning or ():
+            if field not in (known := get_args(ReasoningField)):
+                raise ConfigError(f"send_reasoning has no field {field!r}. {hint(field, known)}")
+        if self.output_limit not in (None, "max_tokens", "max_completion_tokens"):
+            raise ConfigError('output_limit must be "max_tokens" or "max_completion_tokens".')
+        if not re.fullmatch(r"(/[\w.~%-]+)*", self.api_path, re.ASCII):
+            raise ConfigError('api_path must be a path such as "/v1", with no slash at its end.')
+        if not re.fullmatch(r"[\w-]+", self.key_header, re.ASCII):
+            raise ConfigError('key_header must be the name of a header, such as "api-key".')
         try:
             re.compile(self.chat_call_id)
         except re.error as error:
@@ -64,7 +80,11 @@ class ServerProfile(msgspec.Struct, frozen=True, kw_only=True):
 class ServerTable:
     def __init__(self, declared: Mapping[str, object]) -> None:
         ours = _built_in_profiles()
-        theirs = {name.lower(): _merge(name.lower(), row, ours) for name, row in declared.items()}
+        our_names = {_plain_spelling(name): name for name in ours}
+        theirs = {}
+        for spelling, row in declared.items():
+            name = our_names.get(_plain_spelling(spelling), spelling.lower())
+            theirs[name] = _merge(name, row, ours)
         # The user's come first, and so win a host.
         self._profiles = theirs | {name: row for name, row in ours.items() if name not in theirs}
 

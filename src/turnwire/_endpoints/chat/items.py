@@ -57,9 +57,24 @@ def chat_messages(
             )
         else:
             assert_never(turn)
+    if server.missing_reply:
+        messages = _reply_to_results(messages, server.missing_reply, notices)
     if instructions:
         messages.insert(0, {"role": "system", "content": "\n\n".join(instructions)})
     return messages
+
+
+def _reply_to_results(
+    messages: list[write.ChatCompletionRequestMessage], reply: str, notices: Notices
+) -> list[write.ChatCompletionRequestMessage]:
+    mended: list[write.ChatCompletionRequestMessage] = []
+    for message in messages:
+        if message["role"] == "user" and mended and mended[-1]["role"] == "tool":
+            what = "A short assistant message was added after a tool result"
+            notices.add("result_added", what, "this server refuses a user message there")
+            mended.append({"role": "assistant", "content": reply})
+        mended.append(message)
+    return mended
 
 
 def _user(content: list[Content]) -> write.ChatCompletionRequestUserMessage:

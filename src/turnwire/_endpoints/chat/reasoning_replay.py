@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from turnwire._capabilities.servers import ReasoningField, ServerProfile
 from turnwire._endpoints.chat.reasoning import merge_details
 from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.json_text import parse_json
 from turnwire._vocabulary.parts import Reasoning
-from turnwire._vocabulary.wire import convert
+from turnwire._vocabulary.wire import convert, is_object
 from turnwire_schemas.chat import read
 
 if TYPE_CHECKING:
     from turnwire_schemas.chat import write
 
+_Held: TypeAlias = read.ChatCompletionResponseMessage
+
 
 def reasoning_obstacle(server: ServerProfile, part: Reasoning) -> str | None:
     try:
-        held = convert(part.item, read.ChatCompletionResponseMessage)
+        held = convert(part.item, _Held)
     except ProtocolError:
         return "it is damaged"
     fields: dict[ReasoningField, object] = {
         "reasoning_content": held.reasoning_content,
         "reasoning": held.reasoning,
         "reasoning_details": held.reasoning_details,
-        "thinking": held.content,
+        "thinking": _thinking(held),
         "extra_content": held.tool_calls,
     }
     if not any(fields.values()):
@@ -40,41 +42,60 @@ def replay_reasoning(
     message: write.ChatCompletionRequestAssistantMessage,
     server: ServerProfile,
 ) -> None:
-    calls = message.get("tool_calls", ())
-    for part in parts:
-        _replay(convert(part.item, read.ChatCompletionResponseMessage), message, server)
+    if held := [convert(part.item, _Held) for part in parts]:
+        _put_back_fields(held, message, server)
+        if _takes(server, "thinking"):
+            _put_back_thinking(held, message)
+        if _takes(server, "extra_content"):
+            _put_back_signatures(held, message)
     # These servers refuse calls without it, and another model's calls have none.
+    calls = message.get("tool_calls", ())
     if calls and server.missing_reasoning is not None:
         message.setdefault("reasoning_content", server.missing_reasoning)
     if calls and server.missing_signature and not any("extra_content" in call for call in calls):
         calls[0]["extra_content"] = {"google": {"thought_signature": server.missing_signature}}
 
 
-def _replay(
-    held: read.ChatCompletionResponseMessage,
-    message: write.ChatCompletionRequestAssistantMessage,
-    server: ServerProfile,
+def _put_back_fields(
+    held: list[_Held], message: write.ChatCompletionRequestAssistantMessage, server: ServerProfile
 ) -> None:
-    if held.reasoning_content and _takes(server, "reasoning_content"):
-        earlier = message.get("reasoning_content") or ""
-        message["reasoning_content"] = earlier + held.reasoning_content
-    if held.reasoning and _takes(server, "reasoning"):
-        message["reasoning"] = (message.get("reasoning") or "") + held.reasoning
-    if (details := held.reasoning_details) and _takes(server, "reasoning_details"):
-        before = message.get("reasoning_details")
-        message["reasoning_details"] = merge_details([*before, *details]) if before else details
-    if isinstance(held.content, list) and _takes(server, "thinking"):
-        content = message.get("content") or []
-        parts: list[write.ChatCompletionRequestAssistantMessageContentPart]
-        parts = [{"type": "text", "text": content}] if isinstance(content, str) else list(content)
-        thinking = [cast("write.ChatCompletionThinkingPart", parse_json(p)) for p in held.content]
-        at = len(parts) - bool(parts and parts[-1]["type"] == "text")
-        message["content"] = [*parts[:at], *thinking, *parts[at:]]
+    text = "".join(piece.reasoning_content or "" for piece in held)
+    if text and _takes(server, "reasoning_content"):
+        message["reasoning_content"] = text
+    text = "".join(piece.reasoning or "" for piece in held)
+    if text and _takes(server, "reasoning"):
+        message["reasoning"] = text
+    lists = [piece.reasoning_details for piece in held if piece.reasoning_details]
+    if lists and _takes(server, "reasoning_details"):
+        # One list is whole. Several come of a stream whose signature followed the answer.
+        fragments = [detail for details in lists for detail in details]
+        message["reasoning_details"] = merge_details(fragments) if lists[1:] else fragments
+
+
+def _put_back_thinking(
+    held: list[_Held], message: write.ChatCompletionRequestAssistantMessage
+) -> None:
+    content: list[write.ChatCompletionRequestAssistantMessageContentPart]
+    content = [part for piece in held for part in _thinking(piece)]
+    if content:
+        if isinstance(text := message.get("content"), str):
+            content.append({"type": "text", "text": text})
+        message["content"] = content
+
+
+def _put_back_signatures(
+    held: list[_Held], message: write.ChatCompletionRequestAssistantMessage
+) -> None:
     calls = message.get("tool_calls", ())
-    for signed in held.tool_calls or ():
-        is_there = signed.index is not None and 0 <= signed.index < len(calls)
-        if signed.extra_content and is_there and _takes(server, "extra_content"):
-            calls[signed.index or 0]["extra_content"] = signed.extra_content
+    for piece in held:
+        for signed in piece.tool_calls or ():
+            if signed.extra_content and signed.index is not None and 0 <= signed.index < len(calls):
+                calls[signed.index]["extra_content"] = signed.extra_content
+
+
+def _thinking(held: _Held) -> list[write.ChatCompletionThinkingPart]:
+    parts = filter(is_object, held.content) if isinstance(held.content, list) else ()
+    return [cast("write.ChatCompletionThinkingPart", parse_json(part)) for part in parts]
 
 
 def _takes(server: ServerProfile, field: ReasoningField) -> bool:
