@@ -144,7 +144,12 @@ class Draft:
         )
 
     def message(self) -> AssistantMessage:
-        parts = [opened.so_far() for opened in sorted(self._parts, key=lambda p: p.rank)]
+        # Whatever their ranks, texts stay in the order in which their deltas were handed out.
+        texts = (opened for opened in self._parts if isinstance(opened.part, Text))
+        parts = [
+            (next(texts) if isinstance(opened.part, Text) else opened).so_far()
+            for opened in sorted(self._parts, key=lambda opened: opened.rank)
+        ]
         stop_reason = self.stop_reason
         if stop_reason is StopReason.END_TURN and any(isinstance(p, Refusal) for p in parts):
             stop_reason = StopReason.REFUSAL
