@@ -94,7 +94,7 @@ def tool_name(name: str, at: str) -> str:
 
 def given_options(values: Options) -> Options:
     """Keep what the client has set, having checked its range."""
-    given: Mapping[str, object] = {k: v for k, v in values.items() if v is not None and v != {}}
+    given: Mapping[str, object] = {k: v for k, v in values.items() if v is not None}
     for name, (least, most) in _RANGES.items():
         if isinstance(value := given.get(name), float) and not least <= value <= most:
             raise invalid(name, f"{name} must be from {least} to {most}.")

@@ -28,9 +28,13 @@ class _ResponsesDoor:
         chain = Chain(around, scope, request.messages)
         if wire.previous_response_id:
             request.messages = await chain.follow(wire.previous_response_id) + request.messages
-        resource = first_resource(wire, request)
-        uses_openai_names = around.settings["reasoning_events"] == "openai"
-        return request, ResponseWriter(resource, chain, seal, uses_openai_names=uses_openai_names)
+        return request, ResponseWriter(
+            first_resource(wire, request),
+            chain,
+            seal,
+            uses_openai_names=around.settings["reasoning_events"] == "openai",
+            has_hosted_tools=bool(request.tools.hosted),
+        )
 
 
 def open_door(around: Surroundings) -> Door:

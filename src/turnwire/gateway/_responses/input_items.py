@@ -9,7 +9,6 @@ from typing import assert_never
 
 from msgspec import Raw
 
-from turnwire._endpoints.responses.pending import pending_id
 from turnwire._vocabulary.messages import (
     AssistantMessage,
     Message,
@@ -138,6 +137,8 @@ class InputReader:
         elif kind.endswith(("_output", "_response")):
             self._add(OpaqueMessage(item))
         else:
+            from turnwire._endpoints.responses.pending import pending_id
+
             self._said.append(OpaqueItem(type=kind, item=item, pending_id=pending_id(raw, kind)))
 
     def _shown(self, content: str | list[Raw], at: str) -> list[Part] | None:

@@ -12,7 +12,7 @@ from time import time
 from typing import TYPE_CHECKING
 
 from turnwire._vocabulary.events import Event, PartEnd, PartStart
-from turnwire._vocabulary.parts import Part, Text, ToolCall
+from turnwire._vocabulary.parts import OpaqueItem, Part, Text, ToolCall
 from turnwire._vocabulary.reply import Reply
 from turnwire.gateway._door import cut_short
 from turnwire.gateway._failure import Failure
@@ -41,20 +41,27 @@ class _Slot:
 
 class ResponseWriter:
     def __init__(
-        self, resource: emit.ResponseResource, chain: Chain, seal: Seal, *, uses_openai_names: bool
+        self,
+        resource: emit.ResponseResource,
+        chain: Chain,
+        seal: Seal,
+        *,
+        uses_openai_names: bool,
+        has_hosted_tools: bool,
     ) -> None:
         self._frames = Frames(uses_openai_names=uses_openai_names)
         self.out = self._frames.out
         self._resource = resource
         self._chain = chain
         self._seal = seal
+        self._has_hosted_tools = has_hosted_tools
         self._output: list[emit.ItemField] = []
         self._queue: deque[_Slot] = deque()
         self._slots: dict[int, _Slot] = {}
 
     async def whole(self, reply: Reply) -> emit.ResponseResource:
         await self._store(reply)
-        parts = reply.message.parts
+        parts = list(filter(self._is_shown, reply.message.parts))
         for count, part in enumerate(parts, start=1):
             status = _last_status(reply) if count == len(parts) else "completed"
             self._output.append(output_item(part, item_id(part), status, self._seal))
@@ -80,7 +87,7 @@ class ResponseWriter:
                 slot.waiting.append(event)
             else:
                 slot.item.add(event)
-        elif isinstance(event, PartStart):
+        elif isinstance(event, PartStart) and self._is_shown(event.part):
             self._enqueue(_Slot(event.index, event.part))
         elif isinstance(event, PartEnd) and (slot := self._slots.get(event.index)):
             slot.end = event.part
@@ -123,6 +130,10 @@ class ResponseWriter:
         }
         self._frames.write({"type": "response.failed", "sequence_number": 0, "response": response})
         self.out += _DONE
+
+    def _is_shown(self, part: Part) -> bool:
+        """An item outside the standard goes only to a client that asked for such a tool."""
+        return self._has_hosted_tools or not isinstance(part, OpaqueItem)
 
     def _enqueue(self, slot: _Slot) -> None:
         self._slots[slot.index] = slot

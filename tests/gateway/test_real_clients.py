@@ -1,0 +1,255 @@
+"""Other people's clients and checkers, unchanged."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.gateway import CHAT, RESPONSES, TOKEN, TOOLS, program, user
+from turnwire import Client, Conversation, tool
+from turnwire.testing import Call, Cut, Turn
+
+MODEL = "local-model"
+LOOK = Turn("Let me look.", reasoning="I should look.", calls=[Call("weather", {"city": "Oslo"})])
+LLAMA_URL = os.environ.get("TURNWIRE_TEST_LLAMA_URL")
+CODEX_CONFIG = """
+model = "my-agent"
+model_provider = "gw"
+approval_policy = "never"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+
+[features]
+plugins = false
+apps = false
+daemon_auto_start = false
+daemon_updates = false
+
+[model_providers.gw]
+name = "gw"
+base_url = "{url}"
+env_key = "GW_KEY"
+wire_api = "responses"
+"""
+
+
+def weather(city: str) -> str:
+    """Return the current weather in a city."""
+    return f"3 °C in {city}"
+
+
+@pytest.fixture
+def gateway(over):
+    """Over a Chat-only upstream that demands its reasoning back, and must see the tool's result."""
+    gateway = over(LOOK, "It is cold.", fake={"chat_only": True, "dialect": "deepseek"})
+    yield gateway
+    _, last = gateway.upstream.requests
+    *_, said, result = last.body["messages"]
+    assert (said["reasoning_content"], result["content"]) == ("I should look.", "3 °C in Oslo")
+
+
+@pytest.fixture
+def openai():
+    return pytest.importorskip("openai")
+
+
+def responses_loop(client, stream, asked, **fields):
+    items = [user(asked)]
+    for _ in range(4):
+        request = {"input": items, "tools": TOOLS[RESPONSES], "store": False, **fields}
+        if stream:
+            with client.responses.stream(**request) as events:
+                response = events.get_final_response()
+        else:
+            response = client.responses.create(**request)
+        calls = [item for item in response.output if item.type == "function_call"]
+        if not calls:
+            return response, items
+        items += response.output
+        for call in calls:
+            output = weather(**json.loads(call.arguments))
+            items.append(
+                {"type": "function_call_output", "call_id": call.call_id, "output": output}
+            )
+    raise AssertionError("the loop did not end")
+
+
+def test_the_official_client_finishes_a_tool_loop(openai, gateway, stream):
+    with openai.OpenAI(base_url=gateway.url, api_key=TOKEN, max_retries=0) as client:
+        assert responses_loop(client, stream, "Oslo?", model=MODEL)[0].output_text == "It is cold."
+
+
+def test_an_unchanged_chat_client_gets_tools_and_reasoning_from_a_responses_model(
+    openai, over, stream
+):
+    gateway, messages = over(LOOK, "It is cold."), [user("Oslo?")]
+    tools = [{"type": "function", "function": {"name": "weather", "strict": True}}]
+    request = {"model": "gpt-5.6-terra", "tools": tools, "reasoning_effort": "high"}
+    with openai.OpenAI(base_url=gateway.url, api_key=TOKEN, max_retries=0) as client:
+        for _ in range(2):
+            if stream:
+                with client.chat.completions.stream(messages=messages, **request) as events:
+                    completion = events.get_final_completion()
+            else:
+                completion = client.chat.completions.create(messages=messages, **request)
+            messages.append(message := completion.choices[0].message)
+            for call in message.tool_calls or ():
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": "3 °C"})
+    assert messages[-1].content == "It is cold."
+    last = gateway.upstream.requests[-1]
+    assert (last.endpoint, last.status, last.body["reasoning"]) == (
+        "responses",
+        200,
+        {"effort": "high"},
+    )
+    assert last.body["input"][1]["encrypted_content"]
+
+
+def test_the_official_client_raises_when_a_stream_breaks(openai, over):
+    gateway = over(Cut("Half an answer"), Cut("Half an answer"))
+    with openai.OpenAI(base_url=gateway.url, api_key=TOKEN, max_retries=0) as client:
+        with pytest.raises(openai.APIError, match="broke off"):
+            list(client.responses.create(model=MODEL, input="Hi", stream=True))
+        with pytest.raises(openai.APIError, match="broke off"):
+            list(client.chat.completions.create(model=MODEL, messages=[user("Hi")], stream=True))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chains", [False, True], ids=["whole history", "previous_response_id"])
+def test_openai_agents_finishes_a_tool_loop(openai, gateway, stream, chains):
+    agents = pytest.importorskip("agents")
+    agents.set_tracing_disabled(True)
+
+    async def run():
+        async with openai.AsyncOpenAI(base_url=gateway.url, api_key=TOKEN, max_retries=0) as client:
+            model = agents.OpenAIResponsesModel(MODEL, client)
+            agent = agents.Agent(name="a", model=model, tools=[agents.function_tool(weather)])
+            if not stream:
+                return await agents.Runner.run(agent, "Oslo?", auto_previous_response_id=chains)
+            result = agents.Runner.run_streamed(agent, "Oslo?", auto_previous_response_id=chains)
+            async for _ in result.stream_events():
+                pass
+            return result
+
+    assert asyncio.run(run()).final_output == "It is cold."
+
+
+def run_pydantic_ai(openai, gateway, stream, model_class, **model_options):
+    pydantic_ai = pytest.importorskip("pydantic_ai")
+    from pydantic_ai.models import openai as models
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    async def listen(context, events):
+        async for _ in events:
+            pass
+
+    async def run():
+        async with openai.AsyncOpenAI(base_url=gateway.url, api_key=TOKEN, max_retries=0) as client:
+            provider = OpenAIProvider(openai_client=client)
+            model = getattr(models, model_class)(MODEL, provider=provider, **model_options)
+            agent = pydantic_ai.Agent(model, tools=[weather])
+            return await agent.run("Oslo?", event_stream_handler=listen if stream else None)
+
+    return asyncio.run(run()).output
+
+
+@pytest.mark.slow
+def test_pydantic_ai_finishes_a_tool_loop(openai, over, stream):
+    gateway = over(LOOK, "It is cold.", fake={"chat_only": True})
+    assert run_pydantic_ai(openai, gateway, stream, "OpenAIResponsesModel") == "It is cold."
+    assert gateway.upstream.requests[1].body["messages"][-1]["content"] == "3 °C in Oslo"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model_class", "profile"),
+    [
+        # Unless told so, it drops the encrypted_content of a model that it does not know.
+        ("OpenAIResponsesModel", {"openai_supports_encrypted_reasoning_content": True}),
+        ("OpenAIChatModel", None),
+    ],
+)
+def test_pydantic_ai_keeps_reasoning_across_a_tool_call(
+    openai, gateway, stream, model_class, profile
+):
+    assert run_pydantic_ai(openai, gateway, stream, model_class, profile=profile) == "It is cold."
+
+
+@pytest.mark.parametrize("endpoint", ["responses", "chat"])
+def test_our_own_client_finishes_a_tool_loop(gateway, stream, endpoint):
+    with Client(base_url=gateway.url, api_key=TOKEN, model=MODEL, endpoint=endpoint) as client:
+        asked, tools = Conversation("Oslo?"), [tool(weather)]
+        result = (
+            client.run_stream(asked, tools=tools).result
+            if stream
+            else client.run(asked, tools=tools)
+        )
+    assert result.text == "It is cold."
+
+
+@pytest.mark.slow
+def test_codex_runs_a_shell_command(over, tmp_path):
+    codex = program("codex")
+    run = Turn(
+        reasoning="I should run it.", calls=[Call("exec_command", {"cmd": "expr 6 '*' 7007"})]
+    )
+    gateway = over(run, "It is done.", fake={"chat_only": True, "dialect": "deepseek"})
+    home, project = tmp_path / "codex", tmp_path / "project"
+    for folder in (home, project):
+        folder.mkdir()
+    (home / "config.toml").write_text(CODEX_CONFIG.format(url=gateway.url))
+    flags = ["--strict-config", "--skip-git-repo-check", "--ephemeral", "-s", "read-only", "--json"]
+    done = subprocess.run(
+        [codex, "exec", *flags, "-C", project, "run it"],
+        env={"PATH": os.environ["PATH"], "HOME": home, "CODEX_HOME": home, "GW_KEY": TOKEN},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "It is done." in done.stdout
+    _, last = gateway.upstream.requests
+    *_, said, result = last.body["messages"]
+    assert said["reasoning_content"] == "I should run it."
+    assert "42042" in result["content"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("format", "passes"), [("open-responses", 12), ("openai-chat", 8)])
+def test_llm_comply_finds_no_failure(over, format, passes):
+    pytest.importorskip("llm_comply")
+
+    def respond(request):
+        tools, last = request.body.get("tools"), request.body["messages"][-1]
+        if tools and last["role"] != "tool":
+            return Call(tools[0]["function"]["name"], {"location": "San Francisco, CA"})
+        return "Hello there, Alice."
+
+    gateway = over(fake={"chat_only": True, "respond": respond})
+    command = [sys.executable, "-c", "from llm_comply.cli import main; main()"]
+    flags = ["-u", gateway.url, "-k", TOKEN, "-m", MODEL, "--format", format, "--json"]
+    done = subprocess.run([*command, *flags], capture_output=True, text=True, timeout=100)
+    summary = json.loads(done.stdout)["summary"]
+    assert (summary["passed"], summary["failed"], summary["skipped"]) == (passes, 0, 1), done.stdout
+
+
+@pytest.mark.llama
+@pytest.mark.skipif(not LLAMA_URL, reason="needs llama.cpp: use scripts/local_model/with_server.sh")
+@pytest.mark.parametrize("endpoint", ["chat", "responses"])
+def test_the_official_client_works_with_llama_cpp_behind_the_gateway(
+    openai, start, stream, endpoint
+):
+    gateway = start(upstream=LLAMA_URL, upstream_endpoint=endpoint)
+    with openai.OpenAI(base_url=gateway.url, api_key=TOKEN, max_retries=0) as client:
+        [model] = client.models.list()
+        asked = "What is the weather in Paris?"
+        response, items = responses_loop(client, stream, asked, model=model.id)
+    assert response.output_text
+    assert response.usage.output_tokens > 0
+    assert items[-1]["type"] == "function_call_output"
+    assert gateway.ok(CHAT, max_tokens=5)["choices"][0]["message"]["content"]

@@ -1,0 +1,180 @@
+"""Switches, the file, and the app by itself or mounted."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse
+from starlette.routing import Mount, Route
+
+from tests.support.gateway import (
+    CHAT,
+    DOORS,
+    OTHER_TOKEN,
+    RESPONSES,
+    TOKEN,
+    bearer,
+    error_of,
+    in_thread,
+    text_of,
+)
+from turnwire import ConfigError
+from turnwire.gateway import create_app
+
+UPGRADE = {
+    "connection": "Upgrade",
+    "upgrade": "websocket",
+    "sec-websocket-version": "13",
+    "sec-websocket-key": "AAAAAAAAAAAAAAAAAAAAAA==",
+}
+
+
+def echo(request):
+    return request.text
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text):
+        (tmp_path / "gateway.toml").write_bytes(text.encode())
+        return tmp_path / "gateway.toml"
+
+    return write
+
+
+@pytest.mark.parametrize(("responses", "chat"), [(True, True), (True, False), (False, True)])
+def test_the_switches_are_independent(start, caplog, responses, chat):
+    gateway = start(agent=echo, responses=responses, chat_completions=chat)
+    for door, is_on in [(RESPONSES, responses), (CHAT, chat)]:
+        assert gateway.post(door).status_code == (200 if is_on else 404)
+    assert ("legacy" in caplog.text) == chat
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"responses": False, "chat_completions": False}, "--responses or --chat-completions"),
+        ({"tokens": None}, "Set TURNWIRE_GATEWAY_TOKEN"),
+        ({"tokens": {"a": ""}}, "The token 'a' must be"),
+        ({"tokens": {"a": TOKEN, "b": TOKEN}}, "'a' and 'b' are equal"),
+        ({"agent": None}, "--upstream URL or --agent"),
+        ({"upstream": "http://127.0.0.1:1/v1"}, "both an agent and an upstream"),
+        ({"agent": None, "upstream": "localhost:11434"}, "The upstream has no http://"),
+        ({"agent": None, "upstream": "https://api.openai.com/v1"}, "Set TURNWIRE_UPSTREAM_KEY"),
+        ({"agent": "absent_module:answer"}, "No module named 'absent_module'"),
+        ({"agent": "json"}, "Write module:name"),
+        ({"agent": lambda: "Hi"}, "a function of one AgentRequest"),
+        ({"store": "postgres://user:hunter2@host/db"}, "sqlite:///relative/file"),
+        ({"seal_key": "hunter2"}, "length >= 32"),
+        ({"allow_hosts": ["https://cdn.example.com"]}, "cannot be an allowed host"),
+        ({"allow_models": "one"}, "Expected `array`"),
+        ({"upstream_endpoint": "response"}, "Did you mean 'responses'"),
+    ],
+)
+def test_an_app_with_a_wrong_setting_refuses_to_build(settings, given, words):
+    with pytest.raises(ConfigError, match=re.escape(words)) as raised:
+        create_app(**{**settings, "agent": echo, **given})
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_misspelt_keyword_gets_a_hint():
+    with pytest.raises(TypeError, match="Did you mean 'responses'"):
+        create_app(response=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[gateway.http.endpoints.chat_completions]\nenabled = true",
+        "gateway.http.endpoints.chatCompletions.enabled = true",
+        '\ufeff[gateway.http.endpoints]\r\nchat_completions = { enabled = "true" }\r\n',
+        '"gateway.http.endpoints.chat_completions.enabled" = true',
+    ],
+)
+def test_a_switch_can_be_in_the_file(start, file, text):
+    gateway = start(config=file(text), agent=echo, responses=None, chat_completions=None)
+    assert [gateway.post(door).status_code for door in DOORS] == [404, 200]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("gateway.http.endpoints.response.enabled = true", "Did you mean 'responses'?"),
+        ("gateway.http.endpoints.responses.enable = true", "Did you mean 'enabled'?"),
+        ("gateway.port = 1", "Did you mean 'gateway.http.port'?"),
+        ("gateway.http.endpoints.responses = true", "'gateway.http.endpoints.responses.enabled'?"),
+        ("gateway.http.port = 70000", "gateway.http.port in"),
+        ("gateway.http.port = ", "is not valid TOML"),
+        (
+            "[gateway.http.endpoints]\n"
+            "chatCompletions.enabled = true\nchat_completions.enabled = false",
+            "contradicts its other spelling",
+        ),
+    ],
+)
+def test_a_fault_in_the_file_is_named(file, text, words):
+    with pytest.raises(ConfigError, match=re.escape(words)) as raised:
+        create_app(config=file(text))
+    assert "gateway.toml" in str(raised.value)
+
+
+def test_keywords_beat_the_environment_which_beats_the_file(start, file, monkeypatch):
+    config = file('gateway.tokens.a = "from-file"\ngateway.upstream.url = "http://127.0.0.1:1/v1"')
+
+    def accepted(**given):
+        gateway = start(config=config, agent=echo, **given)
+        tokens = ["from-file", "from-environment", OTHER_TOKEN]
+        return [token for token in tokens if gateway.post(headers=bearer(token)).status_code == 200]
+
+    assert accepted(tokens=None) == ["from-file"]
+    monkeypatch.setenv("TURNWIRE_GATEWAY_TOKEN", "from-environment\n")
+    assert accepted(tokens=None) == ["from-environment"]
+    assert accepted() == [OTHER_TOKEN]
+
+
+def test_the_app_works_mounted_where_it_has_no_lifespan(settings, stream):
+    outer = Starlette(routes=[Mount("/ai", create_app(**settings, agent=echo))])
+    with in_thread(outer, "/ai/v1") as gateway:
+        second = gateway.final(stream, "two", previous_response_id=gateway.ok()["id"])
+        assert (text_of(second), text_of(gateway.ok(CHAT))) == ("two", "Hello")
+
+
+@pytest.mark.parametrize("ws", ["none", "websockets-sansio"])
+def test_a_websocket_upgrade_is_a_426(settings, ws):
+    if ws != "none":
+        pytest.importorskip("websockets")
+    with in_thread(create_app(**settings, agent=echo), ws=ws) as gateway:
+        error_of(gateway.http.get(RESPONSES, headers=UPGRADE), 426)
+
+
+def test_other_routes_and_methods_get_the_same_form_of_error(start):
+    gateway = start(agent=echo)
+    error_of(gateway.post("/responses/compact"), 404)
+    error_of(gateway.http.get(RESPONSES), 405)
+
+
+def test_the_models_are_the_agents_name_or_the_upstreams_list(start, over, stack):
+    def names(gateway):
+        return [model["id"] for model in gateway.http.get("/models").json()["data"]]
+
+    def models(request):
+        assert request.headers["authorization"] == "Bearer upstream-key"
+        return JSONResponse({"data": [{"id": "small", "owned_by": "org-private"}]})
+
+    upstream = stack.enter_context(in_thread(Starlette(routes=[Route("/v1/models", models)])))
+    gateway = start(upstream=upstream.url, upstream_key="upstream-key")
+    assert (names(start(agent=echo)), names(gateway), names(over())) == (["echo"], ["small"], [])
+    assert "private" not in gateway.http.get("/models").text
+
+
+def test_what_is_not_in_use_is_not_imported():
+    script = """
+import sys
+from turnwire.gateway import create_app
+create_app(responses=True, tokens={"a": "b"}, upstream="http://127.0.0.1:1")
+unwanted = ["pydantic", "redis", "cryptography", "httpx", "turnwire.gateway._chat"]
+print([name for name in unwanted if name in sys.modules])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -1,0 +1,223 @@
+"""One contract for both stores, seen from outside, and then what is SQLite's own."""
+
+import sqlite3
+import stat
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support.gateway import (
+    CHAT,
+    OTHER_TOKEN,
+    TOOLS,
+    bearer,
+    error_of,
+    text_of,
+    user,
+    wait_until,
+)
+from turnwire import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult, UserMessage
+from turnwire.gateway import takes
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "gateway-store-v1.sql"
+THOUGHT = Reasoning(text="Hm.", item={"role": "assistant", "reasoning_content": "Hm."})
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store(request, settings):
+    return settings["store"] if request.param == "sqlite" else request.getfixturevalue("redis_url")
+
+
+@pytest.fixture
+def database(tmp_path):
+    return tmp_path / "state.sqlite3"
+
+
+def query(database, statement):
+    with closing(sqlite3.connect(database)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def thinker(asked):
+    def agent(request):
+        asked.append(request)
+        return [THOUGHT, ToolCall("c", "weather", "{}")]
+
+    return agent
+
+
+def test_a_chain_is_earlier_input_then_earlier_output_then_the_new_input(recording, store, stream):
+    gateway = recording(store=store)
+    first = gateway.final(stream, "één\0", instructions="Only now.")["id"]
+    second = gateway.final(stream, "two", previous_response_id=first)["id"]
+    gateway.final(stream, "a branch", previous_response_id=first)
+    gateway.final(stream, "three", previous_response_id=second, store=False)
+    *_, branch, last = gateway.asked
+    assert [message.text for message in branch.history] == ["één\0", "ok"]
+    assert [message.text for message in last.history] == ["één\0", "ok", "two", "ok"]
+    assert (last.text, last.system) == ("three", "")
+
+
+def test_an_id_that_is_unknown_unstored_or_foreign_is_not_found(recording, store):
+    gateway = recording(store=store)
+    foreign = gateway.ok(headers=bearer(OTHER_TOKEN))["id"]
+    for id in [gateway.ok(store=False)["id"], foreign, "resp_" + "0" * 32, "*\0'"]:
+        error = error_of(gateway.post(previous_response_id=id), 404)
+        assert (error["code"], error["param"]) == (
+            "previous_response_not_found",
+            "previous_response_id",
+        )
+
+
+def test_a_chain_has_a_limit(recording, store):
+    gateway = recording(store=store, max_chain=2)
+    second = gateway.ok(previous_response_id=gateway.ok()["id"])["id"]
+    assert (
+        error_of(gateway.post(previous_response_id=second), 400)["code"]
+        == "response_chain_too_long"
+    )
+
+
+def test_state_expires_but_a_response_keeps_those_before_it_alive(recording, store):
+    brief, lasting = recording(store=store, store_ttl=1.5), recording(store=store)
+    kept = lasting.ok(previous_response_id=brief.ok(text="old")["id"])["id"]
+    lost = brief.ok()["id"]
+    wait_until(lambda: lasting.post(previous_response_id=lost, store=False).status_code == 404)
+    lasting.ok(previous_response_id=kept)
+    assert lasting.asked[-1].history[0] == UserMessage("old")
+
+
+def test_gateways_on_one_store_share_chains_seals_and_chat_reasoning(start, store):
+    asked = []
+    one, two = (start(agent=thinker(asked), store=store) for _ in range(2))
+    first = one.ok()
+    result = {"type": "function_call_output", "call_id": "c", "output": "3"}
+    two.ok(input=[result], previous_response_id=first["id"])
+    two.ok(input=[user("Hi"), *first["output"], result], store=False)
+    message = one.ok(CHAT, tools=TOOLS[CHAT])["choices"][0]["message"]
+    answer = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "3"}
+    two.ok(CHAT, messages=[user("Hi"), message, answer])
+    for request in (asked[1], asked[2], asked[4]):
+        assert request.history[1].parts == (THOUGHT, ToolCall("c", "weather", "{}"))
+        assert request.message == ToolResult("c", "3")
+
+
+def test_a_configured_key_opens_seals_without_a_shared_store(start, tmp_path):
+    asked, key = [], "k" * 32
+    one, two, three = (
+        start(agent=thinker(asked), store=str(tmp_path / name), **given)
+        for name, given in [("a", {"seal_key": key}), ("b", {"seal_key": key}), ("c", {})]
+    )
+    history = [*one.ok()["output"], user("More")]
+    for gateway in (two, three):
+        gateway.ok(input=history)
+    assert [THOUGHT in request.history[0].parts for request in asked[1:]] == [True, False]
+
+
+def test_nothing_is_stored_for_store_false(start, database, stream):
+    start(agent=thinker([])).final(stream, store=False)
+    assert query(database, "SELECT * FROM records") == []
+
+
+def test_a_chain_takes_space_in_proportion_to_its_length(recording, database):
+    gateway, id = recording(), None
+    for _ in range(20):
+        id = gateway.ok(text="x" * 1000, previous_response_id=id)["id"]
+    [(count, largest)] = query(database, "SELECT count(*), max(length(value)) FROM records")
+    assert (count, largest < 1500) == (20, True)
+
+
+def test_expired_records_are_deleted(recording, database):
+    recording(store_ttl=0.001).ok()
+    time.sleep(0.01)
+    recording().ok()
+    assert query(database, "SELECT count(*) FROM records") == [(1,)]
+
+
+def test_the_default_store_is_in_the_data_folder_for_its_owner_alone(
+    recording, tmp_path, monkeypatch
+):
+    for name in ("XDG_DATA_HOME", "HOME"):
+        monkeypatch.setenv(name, str(tmp_path))
+    recording(store=None).ok()
+    [file] = tmp_path.rglob("turnwire/gateway.sqlite3")
+    for path in [file.parent, *file.parent.iterdir()]:
+        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
+
+
+def test_a_locked_database_does_not_hold_up_other_requests(recording, database):
+    gateway, answers = recording(), []
+    gateway.ok()
+    with closing(sqlite3.connect(database)) as lock:
+        lock.execute("BEGIN IMMEDIATE")
+        waiting = threading.Thread(target=lambda: answers.append(gateway.post()))
+        waiting.start()
+        wait_until(lambda: len(gateway.asked) == 2)
+        assert text_of(gateway.ok(store=False)) == "ok"
+        assert not answers
+    waiting.join()
+    assert answers[0].status_code == 200
+
+
+def test_a_response_that_cannot_be_stored_is_a_failure(recording, database):
+    gateway = recording()
+    gateway.ok()
+    query(database, "DROP TABLE records")
+    assert str(database) not in error_of(gateway.post(), 503)["message"]
+    assert gateway.final(True)["status"] == "failed"
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [["CREATE TABLE mine (a)"], ["PRAGMA application_id = 0x74776777", "PRAGMA user_version = 99"]],
+    ids=["another program's", "newer"],
+)
+def test_a_database_that_is_not_understood_is_left_alone(recording, database, statements):
+    for statement in statements:
+        query(database, statement)
+    before = database.read_bytes()
+    error_of(recording().post(), 503)
+    assert database.read_bytes() == before
+
+
+def test_a_version_1_store_still_opens(recording, database):
+    sample = SAMPLE.read_text(encoding="utf-8")
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript(sample)
+    notes = dict(
+        line[3:].split(" = ") for line in sample.splitlines() if line[:3] == "-- " and " = " in line
+    )
+    gateway = recording(takes(images=True), tokens={"sample": notes["token"]})
+    gateway.http.headers.update(bearer(notes["token"]))
+
+    gateway.ok(previous_response_id=notes["response"])
+    asked, look, result, answer = gateway.asked[0].history
+    assert asked == UserMessage("Is it cold here?", Image("data:image/png;base64,AAAA"))
+    [thought, call] = look.parts
+    assert (thought.item["reasoning_content"], thought.origin.endpoint) == (
+        "I should look.",
+        "chat",
+    )
+    assert (call.name, call.args, result) == (
+        "weather",
+        {"city": "Oslo"},
+        ToolResult(call.id, "3 °C"),
+    )
+    assert answer == AssistantMessage(Text("Yes."), stop_reason="end_turn")
+
+    gateway.ok(input=[{"type": "reasoning", "encrypted_content": notes["sealed"]}, user("More")])
+    [opened] = gateway.asked[1].history[0].parts
+    assert (opened.item, opened.origin) == (thought.item, thought.origin)
+
+    calls = [
+        {
+            "id": notes["call"],
+            "type": "function",
+            "function": {"name": "weather", "arguments": "{}"},
+        }
+    ]
+    gateway.ok(CHAT, messages=[{"role": "assistant", "tool_calls": calls}, user("More")])
+    assert gateway.asked[2].history[0].parts[0].item == thought.item
