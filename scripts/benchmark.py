@@ -4,10 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import BenchmarkError, report
+from benchmarks import BenchmarkError, page, report
 from benchmarks.arena import Arena
 from benchmarks.results import Effort, Table
-from benchmarks.suites import calls, crowd, growth, imports
+from benchmarks.suites import calls, crowd, gateway, growth, imports
 
 ROOT = Path(__file__).resolve().parents[1]
 ROWS = {
@@ -16,6 +16,9 @@ ROWS = {
     "history": calls.history,
     "import": imports.imports,
     "crowd": crowd.crowd,
+    "gateway": gateway.throughput,
+    "gateway-start": gateway.start,
+    "gateway-hold": gateway.hold,
     "growth": growth.growth,
 }
 
@@ -49,6 +52,8 @@ def main() -> None:
             print(report.details(measured), flush=True)
             tables += measured
     print(report.summary(tables))
+    if arguments.write:
+        page.write(ROOT / "docs" / "benchmarks.md", tables)
 
 
 if __name__ == "__main__":

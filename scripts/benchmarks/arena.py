@@ -78,14 +78,13 @@ class Arena(ExitStack):
         """The interpreter that has LiteLLM, or None if this run leaves it out."""
         return self._litellm_environment and litellm_setup.install(self._litellm_environment)
 
-    def measure(self, contestant: Contestant, job: Job, url: str | None = None) -> Cost:
-        """Have a job done against the mock, or against the gateway at `url`."""
+    def measure(self, contestant: Contestant, job: Job) -> Cost:
         if contestant not in self._workers:
             python = self.litellm_python if contestant is LITELLM else sys.executable
             arguments = [contestant.module, contestant.variant]
             worker = self.start(contestant.name, [python, "-m", "benchmarks.worker", *arguments])
             self._workers[contestant] = self.enter_context(worker)
-        order = json.dumps([url or self.mock_url(job.endpoint), asdict(job)])
+        order = json.dumps([self.mock_url(job.endpoint), asdict(job)])
         return Cost(**json.loads(self._workers[contestant].ask(order)))
 
     @contextmanager

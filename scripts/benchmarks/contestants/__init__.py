@@ -59,6 +59,7 @@ class Contestant:
 
 
 TURNWIRE = Contestant("turnwire", "with_turnwire")
+TURNWIRE_FRESH = Contestant("turnwire, history not sent before", "with_turnwire", "fresh")
 TURNWIRE_HTTPX = Contestant("turnwire on httpx", "with_turnwire", "httpx")
 TURNWIRE_HTTPX_AIOHTTP = Contestant("turnwire on httpx-aiohttp", "with_turnwire", "aiohttp", True)
 OPENAI = Contestant("openai", "with_openai")

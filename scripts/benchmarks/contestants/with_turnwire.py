@@ -14,6 +14,7 @@ from turnwire import (
     AsyncClient,
     Client,
     Conversation,
+    Message,
     Origin,
     Reasoning,
     Reply,
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 class BlockingContestant:
     def __init__(self, setting: Setting) -> None:
         self._http: httpx.Client | None = None
-        if setting.variant:
+        if setting.variant == "httpx":
             self._http = import_module("httpx").Client()
         self._client = Client(
             base_url=setting.url,
@@ -58,7 +59,7 @@ class BlockingContestant:
 
 class AsyncContestant:
     def __init__(self, setting: Setting) -> None:
-        self._http = _async_http(setting.variant) if setting.variant else None
+        self._http = _async_http(setting.variant)
         self._client = AsyncClient(
             base_url=setting.url,
             api_key=KEY,
@@ -84,7 +85,10 @@ class AsyncContestant:
             await self._http.aclose()
 
 
-def _async_http(variant: str) -> httpx.AsyncClient:
+def _async_http(variant: str) -> httpx.AsyncClient | None:
+    if variant not in ("httpx", "aiohttp"):
+        return None
+
     import httpx
 
     # httpx's pool is at its cheapest with no limit and few idle connections.
@@ -103,7 +107,7 @@ def _said(reply: Reply) -> str:
     return reply.text or reply.tool_calls[0].arguments
 
 
-def _history(setting: Setting) -> Conversation:
+def _history(setting: Setting) -> Conversation | list[Message]:
     conversation = Conversation()
     origin = Origin(setting.endpoint, setting.url.split("/")[2])
     for each in rounds(setting.endpoint, setting.script.items):
@@ -116,4 +120,5 @@ def _history(setting: Setting) -> Conversation:
         conversation.add(ToolResult(each.call_id, each.result))
         conversation.add(AssistantMessage(each.answer))
     conversation.add(setting.script.prompt)
-    return conversation
+    # A conversation keeps the work of its last request. A plain list has nowhere to.
+    return conversation.messages if setting.variant == "fresh" else conversation

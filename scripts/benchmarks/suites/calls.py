@@ -14,6 +14,7 @@ from benchmarks.worker import Job
 
 _EVERYONE = (
     who.TURNWIRE,
+    who.TURNWIRE_FRESH,
     who.OPENAI,
     who.OPENAI_RAW,
     who.OPENAI_AIOHTTP,
@@ -43,7 +44,8 @@ def paced(arena: Arena, effort: Effort) -> list[Table]:
 def history(arena: Arena, effort: Effort) -> list[Table]:
     script = Script(items=effort.size(200))
     cases = _cases(arena, effort, script, Goal(who.OPENAI.name, must=8, aim=15), effort.rounds, 1e3)
-    return [Table(f"A request with {script.items} items of history", "ms", list(cases))]
+    quotient = (who.OPENAI.name, who.TURNWIRE_FRESH.name)
+    return [Table(f"Resending a history of {script.items} items", "ms", list(cases), quotient)]
 
 
 def cpu_per_call(arena: Arena, contestant: Contestant, job: Job, scale: float) -> float:
@@ -68,6 +70,8 @@ def _cases(
 def _takes_part(arena: Arena, contestant: Contestant, job: Job) -> bool:
     if contestant is who.LITELLM:
         return arena.litellm_python is not None
+    if contestant is who.TURNWIRE_FRESH:
+        return not job.is_streamed
     if contestant is who.OPENAI_RAW:
         return job.is_streamed
     return job.is_async or not contestant.is_async_only
