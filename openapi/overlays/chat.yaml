@@ -50,8 +50,14 @@
   reason: Mistral's reasoning models answer with a list of parts.
   sides: [read, emit]
   define:
+    ChatCompletionRefusalPart:
+      properties: {type: {const: refusal}, refusal: {type: string}}
+      required: [type, refusal]
     ChatCompletionContentPart:
-      anyOf: [{$ref: ChatCompletionTextPart}, {$ref: ChatCompletionThinkingPart}]
+      anyOf:
+        - {$ref: ChatCompletionTextPart}
+        - {$ref: ChatCompletionThinkingPart}
+        - {$ref: ChatCompletionRefusalPart}
   schemas: [ChatCompletionResponseMessage, ChatCompletionStreamResponseDelta]
   retype:
     content:
@@ -148,3 +154,11 @@
   sides: [read]
   schemas: [GroqExtension]
   raw: [usage, error]
+
+- name: flat errors in a stream
+  reason: A web framework's error handler writes its own body into a stream that has begun.
+  sides: [read]
+  schemas: [CreateChatCompletionResponse, CreateChatCompletionStreamResponse]
+  add:
+    message: {}
+    detail: {}

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.support.canned import chunk, completion, fragment, read, sse
@@ -72,6 +74,8 @@ def test_a_later_stop_does_not_hide_a_cut_off():
         ([(0, "a", None, A), (0, None, "f", None)], [("a", "f", A)]),
         ([(0, None, "f", A), (0, "a", None, None)], [("a", "f", A)]),
         ([(0, "a", "get_", ""), (0, None, "time", ""), (0, None, None, A)], [("a", "get_time", A)]),
+        ([(0, "a", "f", ""), (0, "z", "f", A)], [("a", "f", A)]),
+        ([(0, "a", "f", ""), (1, "a", "f", A[:3]), (2, "a", "f", A[3:])], [("a", "f", A)]),
         ([(0, "a", "f", A), (0, "a", "f", A)], [("a", "f", A)]),
         ([(0, "a", "f", A[:3]), (0, None, None, A[3:]), (0, "a", "f", A)], [("a", "f", A)]),
         ([(0, "a", "f", A), (1, "a", "f", B)], [("a", "f", A), ("a", "f", B)]),
@@ -122,6 +126,10 @@ def test_broken_arguments_for_a_lowered_custom_tool_are_not_taken_for_its_text()
         ({"error": {"code": 429, "message": "Busy."}}, RateLimitError),
         ({"choices": [{"delta": {}, "error": {"message": "Lost."}}]}, ServerError),
         ({"x_groq": {"error": "over_capacity"}}, ServerError),
+        ({"code": 500, "message": "Lost."}, ServerError),
+        ({"detail": "Lost."}, ServerError),
+        (chunk("ERROR"), ServerError),
+        (chunk(tool_calls=[{"index": 0, "id": "a", "function": A}]), ProtocolError),
         ({"object": "error", "message": "Lost."}, ServerError),
         *[
             (chunk(reason), ServerError)
@@ -178,7 +186,7 @@ def test_usage_is_the_last_count_wherever_it_comes(events):
 
 def test_only_the_first_of_several_choices_is_read():
     second = {"choices": [{"index": 1, "delta": {"content": "other"}, "finish_reason": "length"}]}
-    reply = stream(chunk(content="Hi"), second, chunk("stop"))
+    reply = stream(chunk(content="Hi"), second, chunk("stop"), chat_params={"n": 2})
     assert (reply.text, reply.stop_reason) == ("Hi", "end_turn")
 
 
@@ -198,3 +206,35 @@ def test_citations_and_chunks_can_be_read():
     )
     assert [citation.url for citation in reply.citations] == ["https://a.test"]
     assert [e.value.choices[0].delta.content for e in events if isinstance(e, WireEvent)] == ["Hi"]
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [chunk(content="1"), chunk(content=2), {"choices": [{"message": {"content": "12"}}]}],
+        [{"choices": [{"delta": {}, "message": {"content": "12"}}]}],
+        [chunk(content={"type": "text", "text": "12"}, tool_calls="")],
+        [chunk(content=["1", {"type": "output_text", "text": "2"}])],
+        [{"choices": [{"index": n, "delta": {"content": str(n + 1)}}]} for n in range(2)],
+    ],
+)
+def test_text_is_neither_lost_nor_doubled_whatever_its_form(events):
+    assert stream(*events, chunk("stop")).text == "12"
+
+
+def test_a_refusal_part_and_a_legacy_call_are_not_empty_answers():
+    assert stream(chunk("stop", content=[{"type": "refusal", "refusal": "No."}])).refusal == "No."
+    legacy = completion("function_call", function_call={"name": "f", "arguments": A})
+    assert [(c.name, c.arguments) for c in read("chat", legacy)[0].tool_calls] == [("f", A)]
+
+
+def test_a_call_that_another_word_for_length_cut_off_is_not_ready_to_run():
+    assert stream(fragment(0, "a", "f", ""), chunk("model_length")).stop_reason == "unknown"
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_error_that_is_written_into_a_stream_without_framing_still_raises(indent):
+    error = json.dumps({"error": {"code": 429, "message": "Busy."}}, indent=indent).encode()
+    for ending in (b"", b"\n\n" + sse("[DONE]")):
+        with pytest.raises(RateLimitError):
+            read("chat", sse(chunk(content="Half")) + error + ending)

@@ -90,6 +90,7 @@ def test_an_unfinished_status_is_a_retryable_failure(status, name):
         ({"type": "error", "code": "rate_limit_exceeded", "message": "Slow."}, RateLimitError),
         ({"type": "error", "error": {"code": "invalid_prompt"}}, InvalidRequestError),
         ({"error": "Lost."}, ServerError),
+        (event("error", message="Lost."), ServerError),
         (text("x", error={"message": "Lost."}), ServerError),
         (event("failed", response=response(status=None)), ServerError),
         (event("failed"), ServerError),
@@ -306,3 +307,45 @@ def test_the_servers_own_events_can_be_read_typed():
     first, novel, last = [event.value for event in seen if isinstance(event, WireEvent)]
     assert (first.delta, novel, type(last)) == ("Hi", None, wire.ResponseCompletedEvent)
     assert isinstance(seen[0], WireEvent)
+
+
+WHOLE, EMPTY = function_call(id="fc_1"), function_call(id="fc_1", arguments="")
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [done(reasoning(), 0), added(EMPTY, 1), completed(WHOLE)],
+        [added(EMPTY, 0), done(EMPTY, 0), completed(WHOLE)],
+        [
+            added(EMPTY, 0),
+            event("function_call_arguments.delta", 0, delta=WHOLE["arguments"]),
+            done({**WHOLE, "arguments": "{}"}, 0),
+            completed(),
+        ],
+        [added(EMPTY, 0), done(WHOLE, 0), added(EMPTY, 0), done(WHOLE, 0), completed()],
+        [done(WHOLE, 0), added(EMPTY, 0), completed()],
+        [done(WHOLE, 0), done(WHOLE, 1), completed(WHOLE)],
+    ],
+)
+def test_a_call_is_read_once_and_its_arguments_are_never_lost_to_an_empty_form(events):
+    assert stream(*events).tool_calls == [ToolCall("call_1", "weather", WHOLE["arguments"])]
+
+
+@pytest.mark.parametrize("last", [added(EMPTY, 0), done({**EMPTY, "status": "incomplete"}, 0)])
+def test_a_call_whose_arguments_never_came_is_not_a_call_without_any(last):
+    with pytest.raises(ProtocolError, match="never sent its arguments"):
+        stream(last, completed())
+    assert stream(done(EMPTY, 0), completed(EMPTY)).tool_calls[0].args == {}
+
+
+@pytest.mark.parametrize("type", ["apply_patch_call", "computer_call", "mcp_approval_request"])
+def test_a_waiting_item_without_its_id_is_a_protocol_error(type):
+    with pytest.raises(ProtocolError, match="without the id"):
+        read("responses", response({"type": type}))
+
+
+def test_text_that_the_deltas_missed_comes_from_its_finished_form():
+    part = event("content_part.done", 0, part={"type": "output_text", "text": "Hello"})
+    assert stream(part, completed()).text == "Hello"
+    assert stream(text("He"), done(message("Hello"), 0), completed()).text == "Hello"

@@ -34,6 +34,11 @@ class ChatCompletionModerationError(TypedDict):
     message: str
 
 
+class ChatCompletionRefusalPart(TypedDict):
+    type: Literal["refusal"]
+    refusal: str
+
+
 class ChatCompletionResponseMessageAnnotationUrlCitation(TypedDict):
     end_index: int
     start_index: int
@@ -115,7 +120,9 @@ class ModerationResultBody(TypedDict):
 
 
 ServiceTier: TypeAlias = Literal["auto", "default", "flex", "scale", "priority", "fast"]
-ChatCompletionContentPart: TypeAlias = ChatCompletionTextPart | ChatCompletionThinkingPart
+ChatCompletionContentPart: TypeAlias = (
+    ChatCompletionTextPart | ChatCompletionThinkingPart | ChatCompletionRefusalPart
+)
 
 
 class ChatCompletionMessageCustomToolCall(TypedDict):

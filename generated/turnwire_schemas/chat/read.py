@@ -26,6 +26,11 @@ class ChatCompletionModerationError(Struct, kw_only=True):
     message: str | None = None
 
 
+class ChatCompletionRefusalPart(Struct, kw_only=True):
+    type: str | None = None
+    refusal: str | None = None
+
+
 class ChatCompletionResponseMessageAnnotationUrlCitation(Struct, kw_only=True):
     end_index: int | None = None
     start_index: int | None = None
@@ -198,6 +203,8 @@ class CreateChatCompletionStreamResponse(Struct, kw_only=True):
     error: Raw = Raw()
     """Holds raw JSON of `Error`."""
     x_groq: GroqExtension | None = None
+    message: JsonValue = None
+    detail: JsonValue = None
 
 
 class CreateChatCompletionResponse(Struct, kw_only=True):
@@ -215,12 +222,17 @@ class CreateChatCompletionResponse(Struct, kw_only=True):
     error: Raw = Raw()
     """Holds raw JSON of `Error`."""
     x_groq: GroqExtension | None = None
+    message: JsonValue = None
+    detail: JsonValue = None
 
 
-ChatCompletionContentPart: TypeAlias = ChatCompletionTextPart | ChatCompletionThinkingPart
+ChatCompletionContentPart: TypeAlias = (
+    ChatCompletionTextPart | ChatCompletionThinkingPart | ChatCompletionRefusalPart
+)
 CHAT_COMPLETION_CONTENT_PART: Final[Mapping[str, type[ChatCompletionContentPart]]] = {
     "text": ChatCompletionTextPart,
     "thinking": ChatCompletionThinkingPart,
+    "refusal": ChatCompletionRefusalPart,
 }
 
 ChatCompletionModerationInput: TypeAlias = (

@@ -181,7 +181,7 @@ class Attempt:
             raise ReportedFailure(data) from None
 
     def _read_last_event(self, data: bytes) -> None:
-        """Read an event that lacks only its blank line. One that is itself cut is not whole JSON."""
+        """Read an event that lacks only its blank line. One that is cut is not whole JSON."""
         try:
             is_whole = data == b"[DONE]" or isinstance(parse_json(data), dict)
         except ValueError:

@@ -16,6 +16,7 @@ Code: TypeAlias = Literal[
     "reasoning_not_replayable",
     "item_dropped",
     "result_added",
+    "reply_added",
     "result_dropped",
     "result_moved",
     "attachment_moved",

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import re
+
 _KEEP_ALIVE_NAMES = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
+_CR = ord("\r")  # as a number: to look for `bytes`, `in` first raises and drops a TypeError
+_USUAL_EVENT = re.compile(rb"(?:event: response\.[^\n]*+\n)?data: (\{[^\n]++)")
 
 
 class ErrorData(bytes):
@@ -19,7 +23,7 @@ class SseDecoder:
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        if self._after_cr or b"\r" in chunk:
+        if self._after_cr or _CR in chunk:
             chunk = self._with_plain_newlines(chunk)
         if unfinished := self.unfinished:
             # Only the new bytes are searched, so that a long event costs linear time.
@@ -34,12 +38,8 @@ class SseDecoder:
             unfinished += rest
         events = []
         for block in blocks:
-            head, _, data = block.partition(b"data: {")
-            is_usual = not head or (
-                head.startswith(b"event: response.") and head.find(b"\n") == len(head) - 1
-            )
-            if is_usual and data and b"\n" not in data:
-                events.append(b"{" + data)
+            if usual := _USUAL_EVENT.fullmatch(block):
+                events.append(usual[1])
             elif data := _parse(block):
                 events.append(data)
         return events
@@ -65,6 +65,9 @@ def _parse(block: bytes) -> bytes:
             name = value.strip()
         elif field == b"error":  # not in the standard, but older llama.cpp fails this way
             return ErrorData(value.strip())
+        elif line.startswith(b"{") and not lines:  # a server's error handler knows nothing of SSE
+            lines.append(block[block.index(line) :])
+            break
     data = b"\n".join(lines).strip()
     if name == b"error":
         return ErrorData(data or b"{}")

@@ -17,11 +17,19 @@ from turnwire._vocabulary.json_text import JsonObject, dump_json, parse_object
 S = TypeVar("S", bound=Struct)
 
 # Dropping one of these would turn a broken answer into a shorter one that looks whole.
-_ESSENTIAL_FIELDS = frozenset({"choices", "delta", "output", "tool_calls"})
+_ESSENTIAL_FIELDS = frozenset({"choices", "delta", "function", "input", "output", "tool_calls"})
 
 
 class _Tagged(Struct):
     type: object = None
+
+
+class _Decoders(dict[type[Struct], Callable[[bytes | Raw], Struct]]):
+    def __missing__(self, wire_type: type[Struct]) -> Callable[[bytes | Raw], Struct]:
+        return self.setdefault(wire_type, msgspec.json.Decoder(wire_type).decode)
+
+
+_DECODERS = _Decoders()
 
 
 def read_wire(value: Raw | bytes | JsonObject, table: Mapping[str, type[S]]) -> S | None:
@@ -45,7 +53,7 @@ def read_wire(value: Raw | bytes | JsonObject, table: Mapping[str, type[S]]) -> 
 def decode(data: bytes | Raw, wire_type: type[S]) -> S:
     """Decode a JSON object, dropping the fields that do not fit, or raise `ProtocolError`."""
     try:
-        return _decoder(wire_type)(data)  # type: ignore[return-value]  # a `cast` is a call
+        return _DECODERS[wire_type](data)  # type: ignore[return-value]  # a `cast` is a call
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         pass
     try:
@@ -74,10 +82,13 @@ def _salvage(found: JsonObject, wire_type: type[S]) -> S:
         value = found.get(field.encode_name)
         if value is None:
             continue
+        if field.encode_name == "content" and not isinstance(value, str | list | bool):
+            # Some servers send a token of digits as a number, or one part without its list.
+            value = [value] if isinstance(value, dict) else str(value)
         try:
             kept[field.name] = _fit(value, field.type)
         except (msgspec.ValidationError, TypeError, UnicodeError) as error:
-            if field.encode_name in _ESSENTIAL_FIELDS:
+            if value and field.encode_name in _ESSENTIAL_FIELDS:
                 raise ProtocolError(
                     f"The server sent a malformed `{field.encode_name}`: {error}."
                 ) from error
@@ -99,11 +110,6 @@ def _fit(value: object, annotation: object) -> object:
             [element] = typing.get_args(option)
             return [_fit(entry, element) for entry in value if entry is not None]
     return msgspec.convert(value, cast("type[object]", annotation))
-
-
-@cache
-def _decoder(wire_type: type[Struct]) -> Callable[[bytes | Raw], Struct]:
-    return msgspec.json.Decoder(wire_type).decode
 
 
 @cache

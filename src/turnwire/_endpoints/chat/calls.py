@@ -18,16 +18,16 @@ from turnwire._vocabulary.tools import ToolSpec
 from turnwire_schemas.chat.read import ChatCompletionMessageToolCall
 
 CALL_RANK = 1000
+_MOST_FALSE_ENDS = 16  # each costs a parse of all the arguments so far
 
 
 class _Call:
-    __slots__ = ("id", "index", "kind", "name", "named_again", "opened", "pieces", "signature")
-
     def __init__(self, index: int | None) -> None:
         self.index = index
         self.id = self.name = ""
         self.kind: Literal["function", "custom"] = "function"
         self.pieces: list[str] = []
+        self.false_ends = 0
         self.named_again = False
         """Its name came once more, with no arguments: the next ones may be another call's."""
         self.signature: JsonObject | None = None
@@ -41,7 +41,7 @@ class _Call:
         if name and id and self.id and id != self.id:
             # A new id on a named fragment is a new call, unless this is plainly the rest.
             is_rest = piece and not piece.lstrip().startswith("{") and self.kind == "function"
-            return bool(is_rest) or not (self.name or (piece and self.pieces))
+            return bool(is_rest or (piece and not self.pieces) or not (self.name or piece))
         if id and id == self.id:
             return True
         return not ((name or self.named_again) and self._is_whole_before(piece))
@@ -57,16 +57,20 @@ class _Call:
             if self.opened is not None:
                 self.opened.write(piece)
 
-    def _is_whole_before(self, piece: str) -> bool:
-        """Whether the arguments are a finished object, and `piece` begins another."""
+    def is_whole(self) -> bool:
+        """Whether the arguments are a finished object."""
         ends = self.pieces and self.pieces[-1].rstrip().endswith("}")
-        if not (ends and piece.lstrip().startswith("{")):
+        if not ends or self.false_ends > _MOST_FALSE_ENDS:
             return False
         try:
             parse_object("".join(self.pieces))
         except ValueError:
+            self.false_ends += 1
             return False
         return True
+
+    def _is_whole_before(self, piece: str) -> bool:
+        return piece.lstrip().startswith("{") and self.is_whole()
 
 
 class Calls:
@@ -77,6 +81,9 @@ class Calls:
         self._by_index: dict[int | None, _Call] = {}
         self._by_id: dict[str, _Call] = {}
         self._started = 0
+
+    def __len__(self) -> int:
+        return len(self._calls)
 
     def add(self, fragment: ChatCompletionMessageToolCall, *, is_whole: bool) -> None:
         function, custom, id = fragment.function, fragment.custom, fragment.id or ""
@@ -127,7 +134,8 @@ class Calls:
         at_index = None if index is None else self._by_index.get(index)
         known = self._by_id.get(id)
         if known is not None and not (at_index and at_index.id == id):
-            is_another = name and None not in (index, known.index) and known.index != index
+            has_moved = None not in (index, known.index) and known.index != index
+            is_another = has_moved and name and (name != known.name or known.is_whole())
             return at_index if is_another else known
         if at_index is None and self._calls and None in (index, self._calls[-1].index):
             return self._calls[-1]

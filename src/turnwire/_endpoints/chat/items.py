@@ -71,7 +71,7 @@ def _reply_to_results(
     for message in messages:
         if message["role"] == "user" and mended and mended[-1]["role"] == "tool":
             what = "A short assistant message was added after a tool result"
-            notices.add("result_added", what, "this server refuses a user message there")
+            notices.add("reply_added", what, "this server refuses a user message there")
             mended.append({"role": "assistant", "content": reply})
         mended.append(message)
     return mended
@@ -109,7 +109,7 @@ def _answers(answers: list[Answer]) -> list[write.ChatCompletionRequestMessage]:
     messages: list[write.ChatCompletionRequestMessage] = []
     moved: list[Content] = []
     for answer in answers:
-        text, attachments = split_text(answer.content)
+        text, attachments = split_text(list(map(_linked_pdf_as_text, answer.content)))
         if attachments:
             text = text or "The result is attached to the next message."
             moved += [f"From the tool call {answer.call.id}:", *attachments]
@@ -117,6 +117,13 @@ def _answers(answers: list[Answer]) -> list[write.ChatCompletionRequestMessage]:
     if moved:
         messages.append(_user(moved))
     return messages
+
+
+def _linked_pdf_as_text(content: Content) -> Content:
+    """Chat takes no PDF by URL, and an error here would recur on every later turn."""
+    if isinstance(content, Pdf) and of_data_url(content.url) is None:
+        return f"[A PDF at {content.url}]"
+    return content
 
 
 def _content(content: Content) -> write.ChatCompletionRequestUserMessageContentPart:

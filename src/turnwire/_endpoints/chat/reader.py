@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from msgspec import Raw
+from msgspec import Raw, structs
 
 from turnwire._endpoints.chat.calls import Calls
 from turnwire._endpoints.chat.lowering import flat_name
@@ -14,9 +14,11 @@ from turnwire._endpoints.chat.usage import read_usage
 from turnwire._endpoints.draft import Draft, OpenPart
 from turnwire._endpoints.exchange import Prompt, ReportedFailure, holds_error
 from turnwire._vocabulary.errors import ProtocolError
+from turnwire._vocabulary.json_text import parse_json
+from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import Citation, Reasoning, Refusal, Text
 from turnwire._vocabulary.reply import Usage
-from turnwire._vocabulary.wire import decode, read_wire
+from turnwire._vocabulary.wire import decode, decode_optional, read_wire
 from turnwire_schemas.chat import read
 
 _REASONING_RANK, _TEXT_RANK, _REFUSAL_RANK = range(3)
@@ -28,8 +30,10 @@ class ChatReader:
         self.is_complete = self.is_over = False
         self._draft = draft
         self._calls = Calls(draft, {flat_name(spec): spec for spec in prompt.tools})
+        self._has_several = _asks_for_several(prompt.options)
+        self._whole: read.ChatCompletionResponseMessage | None = None
         self._is_streamed = True
-        self._has_choice = False
+        self._has_choice = self._has_thought = False
         self._finish_reason: str | None = None
         self._text: OpenPart | None = None
         self._refusal: OpenPart | None = None
@@ -51,6 +55,8 @@ class ChatReader:
     def finish(self) -> None:
         if not self._has_choice and not (self._is_streamed and self._finish_reason):
             raise ProtocolError("The server's answer is not a completion: it has no message.")
+        if self._whole is not None:
+            self._read_message(self._not_streamed(self._whole), is_whole=True)
         self._end_reasoning()
         if self._text is not None:
             self._text.part = Text("", citations=tuple(self._citations))
@@ -74,18 +80,23 @@ class ChatReader:
             self._account(chunk.usage, Raw())
             if holds_error(chunk.error):
                 raise ReportedFailure(data)
-        if not chunk.choices and chunk.object == "error":
+        choices = chunk.choices or ()
+        if not choices and (chunk.object == "error" or chunk.message or chunk.detail):
             raise ReportedFailure(data)
-        for choice in chunk.choices or ():
-            if choice.index and (self._is_streamed or self._has_choice):
-                continue  # only the first of several answers is read
-            message = (choice.delta or choice.message) if self._is_streamed else choice.message
-            if message is not None:
+        for choice in choices:
+            # Only the first of several answers is read. Alone, an index may just count the chunks.
+            if choice.index and (self._has_several or len(choices) > 1):
+                continue
+            if choice.delta is not None:
                 self._has_choice = True
-                self._read_message(message)
+                self._read_message(choice.delta, is_whole=False)
+            if choice.message is not None:
+                self._has_choice = True
+                self._whole = choice.message
             if choice.usage or choice.error:
                 self._account(choice.usage, choice.error)
-            if reason := choice.finish_reason:
+            if choice.finish_reason:
+                reason = choice.finish_reason.lower()
                 if reason in FAILED_REASONS:
                     raise ReportedFailure(
                         b"{}", f"The completion ended with the reason {reason!r}."
@@ -102,7 +113,23 @@ class ChatReader:
         if holds_error(error):
             raise ReportedFailure(error)
 
-    def _read_message(self, message: read.ChatCompletionResponseMessage) -> None:
+    def _not_streamed(
+        self, message: read.ChatCompletionResponseMessage
+    ) -> read.ChatCompletionResponseMessage:
+        """Some streams repeat their deltas as a whole message, and some have only that."""
+        if self._has_thought:
+            message = structs.replace(
+                message, reasoning_content=None, reasoning=None, reasoning_details=None
+            )
+        return structs.replace(
+            message,
+            content=None if self._text else message.content,
+            refusal=None if self._refusal else message.refusal,
+            tool_calls=None if self._calls else message.tool_calls,
+            annotations=None if self._citations else message.annotations,
+        )
+
+    def _read_message(self, message: read.ChatCompletionResponseMessage, *, is_whole: bool) -> None:
         if message.reasoning_content or message.reasoning or message.reasoning_details:
             self._think(self._fields.add(message))
         if isinstance(content := message.content, str):
@@ -111,13 +138,16 @@ class ChatReader:
         elif content:
             self._read_parts(content)
         if message.refusal:
-            self._end_reasoning()
-            self._refusal = self._refusal or self._draft.start(Refusal(""), _REFUSAL_RANK)
-            self._refusal.write(message.refusal)
+            self._write_refusal(message.refusal)
         if message.tool_calls:
             self._end_reasoning()
             for fragment in message.tool_calls:
-                self._calls.add(fragment, is_whole=not self._is_streamed)
+                self._calls.add(fragment, is_whole=is_whole)
+        elif (old := message.function_call) and (old.name or old.arguments):
+            function = read.ChatCompletionMessageToolCallFunction(
+                name=old.name, arguments=old.arguments
+            )
+            self._calls.add(read.ChatCompletionMessageToolCall(function=function), is_whole=False)
         for note in message.annotations or ():
             if web := note.url_citation:
                 self._citations.append(
@@ -137,8 +167,15 @@ class ChatReader:
                 if text := "".join(entry.text or "" for entry in part.thinking or ()):
                     self._fields.add_thinking(text)
                     self._think(text)
-            elif part is not None and part.text:
-                self._write_text(part.text)
+            elif isinstance(part, read.ChatCompletionRefusalPart):
+                self._write_refusal(part.refusal or "")
+            elif said := _text_of(raw):
+                self._write_text(said)
+
+    def _write_refusal(self, text: str) -> None:
+        self._end_reasoning()
+        self._refusal = self._refusal or self._draft.start(Refusal(""), _REFUSAL_RANK)
+        self._refusal.write(text)
 
     def _write_text(self, text: str) -> None:
         if self._text is None:
@@ -148,6 +185,7 @@ class ChatReader:
 
     def _think(self, text: str) -> None:
         if self._reasoning is None:
+            self._has_thought = True
             start = Reasoning(origin=self._draft.origin)
             self._reasoning = self._draft.start(start, _REASONING_RANK)
         self._draft.think(self._reasoning, text, "raw")
@@ -158,3 +196,15 @@ class ChatReader:
             item = self._fields.item(is_streamed=self._is_streamed)
             self._draft.end(self._reasoning, replace(part, item=item))
             self._reasoning, self._fields = None, ReasoningFields()
+
+
+def _asks_for_several(options: Options) -> bool:
+    extras = (options.get("chat_params"), options.get("extra_body"))
+    return any(extra.get("n") not in (None, 1) for extra in extras if extra)
+
+
+def _text_of(raw: Raw) -> str | None:
+    """Return the text of a content part, which may be a bare string."""
+    if part := decode_optional(raw, read.ChatCompletionTextPart):
+        return part.text if part.type in (None, "text", "output_text") else None
+    return text if isinstance(text := parse_json(raw), str) else None

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from turnwire._vocabulary.messages import StopReason
 
-FAILED_REASONS = frozenset({"error", "abort", "aborted", "insufficient_system_resource"})
+FAILED_REASONS = frozenset(
+    {"error", "abort", "aborted", "insufficient_system_resource", "network_error"}
+)
+
+# Other servers' words for an early end. Their last call may be half written.
+_CUT_SHORT = frozenset({"model_length", "max_tokens", "model_context_window_exceeded"})
 
 
 def stop_reason(finish_reason: str | None, has_calls: bool) -> StopReason:
@@ -12,6 +17,6 @@ def stop_reason(finish_reason: str | None, has_calls: bool) -> StopReason:
         return StopReason.MAX_TOKENS
     if finish_reason == "content_filter":
         return StopReason.REFUSAL
-    if has_calls:  # servers say "stop" here too
+    if has_calls and finish_reason not in _CUT_SHORT:  # servers say "stop" here too
         return StopReason.TOOL_USE
     return StopReason.END_TURN if finish_reason == "stop" else StopReason.UNKNOWN

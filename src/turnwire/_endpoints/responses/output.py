@@ -20,25 +20,22 @@ class Output:
         self._by_index: dict[int, OutputItem] = {}
         self._by_id: dict[str, OutputItem] = {}
         self._by_type: defaultdict[str, deque[OutputItem]] = defaultdict(deque)
+        self._finished_calls: set[bytes] = set()
         self._answered: set[str] = set()
         self._next_position = 0
 
     def growing(self, type: str, index: int | None, item_id: str | None) -> OutputItem | None:
         """Return the item that a delta is for, or None if that item is finished."""
         item = self._by_id.get(item_id or "") if index is None else self._by_index.get(index)
-        if item is None or not _is_same_kind(item.type, type):
-            item = self._by_id.get(item_id or "")
-        if item is None or not _is_same_kind(item.type, type):
-            latest = self._by_type[type][-1] if self._by_type[type] else None
-            is_anonymous = index is None or (latest is not None and latest.index is None)
-            item = latest if latest and is_anonymous and not latest.is_done else None
-        if item is None:
-            item = self._open(type, index, [item_id] if item_id else [])
+        if item is None or item.type != type:
+            item = self._stray(type, index, item_id, item)
         return None if item.is_done else item
 
     def added(self, raw: Raw, index: int | None) -> None:
         type, ids, _ = identify(raw)
         item = self._find(type, index, ids)
+        if item is not None and item.is_done and ids and item.ids.issuperset(ids):
+            return  # the same event again
         is_repeat = item is not None and (item.added is None or item.ids.issuperset(ids or [""]))
         if item is None or item.is_done or not is_repeat:
             item = self._open(type, index, ids)
@@ -51,6 +48,8 @@ class Output:
             if item.ids.issuperset(ids) and (ids or index is not None):
                 return  # the same event again
             item = None
+        if item is None and len(ids) == 2 and bytes(raw) in self._finished_calls:
+            return  # the same call again, under another index
         if item is None and (waiting := self._first_open(type)):
             item = waiting if index is None or waiting.index is None else None
         self._finish(item or self._open(type, index, ids), raw)
@@ -63,12 +62,36 @@ class Output:
                 item.move_to(position)
                 if not item.is_done:
                     self._finish(item, raw)
+        for raw in final if any(item.is_empty_call for item in self._items) else ():
+            type, _, call_id = identify(raw)
+            if (
+                (item := self._by_id.get(call_id or ""))
+                and item.is_empty_call
+                and item.type == type
+            ):
+                self._finish(item, raw)
         for item in self._items:
             if not item.is_done:
                 item.finish(None)
         last_text = max((item.position for item in self._items if item.text), default=-1)
         for item in self._items:
             item.settle(self._answered, is_followed_by_text=item.position < last_text)
+
+    def _stray(
+        self, type: str, index: int | None, item_id: str | None, item: OutputItem | None
+    ) -> OutputItem:
+        """Place a delta whose index or id led to `item`, which is not of its type."""
+        if item is None or not _is_same_kind(item.type, type):
+            item = self._by_id.get(item_id or "")
+        if item is None or not _is_same_kind(item.type, type):
+            latest = self._by_type[type][-1] if self._by_type[type] else None
+            is_anonymous = index is None or (latest is not None and latest.index is None)
+            item = latest if latest and is_anonymous and not latest.is_done else None
+        return item or self._open(type, index, [item_id] if item_id else [])
+
+    @property
+    def has_unfinished_call(self) -> bool:
+        return any(item.lacks_arguments for item in self._items)
 
     def _align(self, final: list[Raw]) -> list[OutputItem | None]:
         """Match the streamed items to the final ones by position, or failing that in order."""
@@ -131,6 +154,8 @@ class Output:
         self._name(item, ids)
         if call_id and type.endswith("_output"):
             self._answered.add(call_id)
+        if type in CALL_TYPES:
+            self._finished_calls.add(bytes(raw))
         item.finish(raw)
 
 

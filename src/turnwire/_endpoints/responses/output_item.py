@@ -35,7 +35,9 @@ class OutputItem:
         self._refusal: OpenPart | None = None
         self._main: OpenPart | None = None
         self._early_arguments: list[str] = []
-        self._final_arguments = ""
+        self._final_arguments: str | None = None
+        self.lacks_arguments = False
+        """It is a call with none, and nothing says that it was finished."""
 
     def move_to(self, position: int) -> None:
         self.position = position
@@ -103,13 +105,21 @@ class OutputItem:
             if opened.part.pending_id is None:
                 self._draft.end(opened)
 
+    @property
+    def is_empty_call(self) -> bool:
+        return self.type in CALL_TYPES and not (self._main and self._main.is_ended)
+
     def settle(self, answered: set[str], is_followed_by_text: bool) -> None:
-        """Decide whether the item still waits for the client, now that all items are known."""
+        """End what had to wait until all items were known."""
         opened = self._main
-        if opened is not None and not opened.is_ended and isinstance(opened.part, OpaqueItem):
+        if opened is None or opened.is_ended:
+            return
+        part = opened.part
+        if isinstance(part, OpaqueItem):
             is_guess = self.type not in read.OUTPUT_ITEM
-            is_over = opened.part.pending_id in answered or (is_guess and is_followed_by_text)
-            self._draft.end(opened, replace(opened.part, pending_id=None) if is_over else None)
+            if part.pending_id in answered or (is_guess and is_followed_by_text):
+                part = replace(part, pending_id=None)
+        self._draft.end(opened, part)
 
     def _finish_message(self, raw: Raw | None) -> None:
         self.added = raw or self.added
@@ -128,8 +138,8 @@ class OutputItem:
                 citations += read_citations(content, offset=length)
                 texts.append(content.text or "")
                 length += len(texts[-1])
-        self.write_text(_without_streamed(texts, self.text))
-        self.write_refusal(_without_streamed(refusals, self._refusal))
+        self.write_text(_without_streamed("".join(texts), self.text))
+        self.write_refusal(_without_streamed("".join(refusals), self._refusal))
         if self.text is not None and isinstance(start := self.text.part, Text):
             phase = message.phase or start.phase
             self.text.part = Text("", phase=phase, citations=tuple(citations))
@@ -172,11 +182,19 @@ class OutputItem:
             raise ProtocolError(f"The server sent a tool call without {missing}.")
         opened = self._main or self._start_call(call)
         streamed = "".join(opened.pieces)
-        arguments = call.arguments or self._final_arguments or streamed or first.arguments
+        # Of the forms that the arguments came in, an empty one is the least to be trusted.
+        forms = (call.arguments, self._final_arguments or "", streamed, first.arguments)
+        arguments = next((form for form in forms if form not in ("", "{}")), max(forms))
         arguments = mend_surrogates(arguments)
         if arguments.startswith(streamed):
             opened.write(arguments[len(streamed) :])
-        self._draft.end(opened, replace(call, arguments=arguments))
+        self.lacks_arguments = False
+        if arguments:
+            self._draft.end(opened, replace(call, arguments=arguments))
+        else:  # the final output may yet have them
+            opened.part = call
+            is_cut = raw is not None and decode(raw, read.FunctionToolCall).status == "incomplete"
+            self.lacks_arguments = is_cut or (raw is None and self._final_arguments is None)
 
     def _reasoning(self) -> OpenPart:
         if self._main is None:
@@ -231,13 +249,7 @@ def _read_call(raw: Raw, type: str) -> ToolCall:
     )
 
 
-def _without_streamed(finished: list[str], opened: OpenPart | None) -> str:
-    """Return the finished content parts that had no deltas. Where there were deltas, they rule."""
-    if opened is None:
-        return "".join(finished)
-    streamed, length = "".join(opened.pieces), 0
-    for position, text in enumerate(finished[:-1], start=1):
-        length += len(text)
-        if length == len(streamed) and "".join(finished[:position]) == streamed:
-            return "".join(finished[position:])
-    return ""
+def _without_streamed(finished: str, opened: OpenPart | None) -> str:
+    """Return the end of a finished text that had no deltas. Where the two disagree, deltas rule."""
+    streamed = "".join(opened.pieces) if opened else ""
+    return finished[len(streamed) :] if finished.startswith(streamed) else ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import Raw
 
+from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.wire import decode
 from turnwire_schemas.responses.read import OUTPUT_ITEM, ToolSearchCall
 
@@ -12,10 +13,14 @@ def pending_id(raw: Raw, type: str) -> str | None:
     """Return the id that an answer would name, if the item is of a kind that takes one."""
     item = decode(raw, ToolSearchCall)  # it has all the fields that decide
     if type.endswith("_approval_request"):
-        return item.id or None
-    if not type.endswith("_call") or item.execution == "server":
+        found = item.id
+    elif not type.endswith("_call") or item.execution == "server":
         return None
-    # The spec gives each call that a client answers an output item. A call that the spec does not
-    # know must not pass for a final answer either.
-    takes_answer = f"{type}_output" in OUTPUT_ITEM or type not in OUTPUT_ITEM
-    return item.call_id or None if takes_answer or item.execution == "client" else None
+    elif f"{type}_output" in OUTPUT_ITEM or item.execution == "client":
+        found = item.call_id  # the spec gives each call that a client answers an output item
+    else:
+        # A call that the spec does not know must not pass for a final answer either.
+        return None if type in OUTPUT_ITEM else item.call_id or None
+    if not found:
+        raise ProtocolError(f"The server sent a {type[:64]!r} item without the id to answer it by.")
+    return found

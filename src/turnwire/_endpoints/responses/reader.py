@@ -11,9 +11,17 @@ from turnwire._endpoints.responses.output import Output
 from turnwire._endpoints.responses.stop_reason import FAILED_STATUSES, stop_reason
 from turnwire._endpoints.responses.usage import read_usage
 from turnwire._vocabulary.errors import ProtocolError
+from turnwire._vocabulary.messages import StopReason
 from turnwire._vocabulary.parts import Reasoning
-from turnwire._vocabulary.wire import decode, is_object
+from turnwire._vocabulary.wire import decode, is_object, read_wire
 from turnwire_schemas.responses import read
+
+_TEXT_DELTA = "response.output_text.delta"
+_TEXT_DELTA_START = f'{{"type":"{_TEXT_DELTA}"'.encode()
+
+
+class _TextEvent(read.ResponseTextDeltaEvent):
+    error: object = None
 
 
 class ResponsesReader:
@@ -31,11 +39,19 @@ class ResponsesReader:
             raise ProtocolError("The server's answer is not a response: it has no output.")
 
     def read_event(self, data: bytes) -> None:
-        if data == b"[DONE]":
+        if data.startswith(_TEXT_DELTA_START):  # nearly every event, so it is decoded only once
+            event = decode(data, _TextEvent)
+            if event.type == _TEXT_DELTA and event.error is None:
+                if item := self._output.growing("message", event.output_index, event.item_id):
+                    item.write_text(event.delta or "")
+                return
+        elif data == b"[DONE]":
             self.is_over = True
             return
         head = decode(data, read.ErrorObject)
-        if head.type == "error" or (head.error is not None and holds_error(head.error)):
+        if head.type in ("error", "response.error") or (
+            head.error is not None and holds_error(head.error)
+        ):
             raise ReportedFailure(data)
         if isinstance(head.type, str) and (handle := HANDLERS.get(head.type)):
             handle(self, data)
@@ -45,7 +61,10 @@ class ResponsesReader:
         self._output.complete(response.output or [])
         details = response.incomplete_details
         reason = details.reason if details else None
-        draft.stop_reason = stop_reason(self._status, reason, draft.has_calls)
+        stopped = stop_reason(self._status, reason, draft.has_calls)
+        if stopped is StopReason.TOOL_USE and self._output.has_unfinished_call:
+            raise ProtocolError("The server began a tool call, and never sent its arguments.")
+        draft.stop_reason = stopped
         thoughts = [part for part in draft.message().parts if isinstance(part, Reasoning)]
         if thoughts and all(map(reasoning_obstacle, thoughts)):
             draft.notices.add(
@@ -95,6 +114,13 @@ class ResponsesReader:
         if item := self._output.growing("message", event.output_index, event.item_id):
             item.text_done(event.text or "")
 
+    def _on_part_done(self, data: bytes) -> None:
+        event = decode(data, read.ResponseContentPartDoneEvent)
+        part = read_wire(event.part, read.OUTPUT_CONTENT)
+        text = part.text if isinstance(part, read.OutputTextContent) else None
+        if text and (item := self._output.growing("message", event.output_index, event.item_id)):
+            item.text_done(text)
+
     def _on_refusal(self, data: bytes) -> None:
         event = decode(data, read.ResponseRefusalDeltaEvent)
         if item := self._output.growing("message", event.output_index, event.item_id):
@@ -141,6 +167,7 @@ HANDLERS: Mapping[str, Callable[[ResponsesReader, bytes], None]] = {
     "response.output_item.done": ResponsesReader._on_item_done,
     "response.output_text.delta": ResponsesReader._on_text,
     "response.output_text.done": ResponsesReader._on_text_done,
+    "response.content_part.done": ResponsesReader._on_part_done,
     "response.refusal.delta": ResponsesReader._on_refusal,
     "response.refusal.done": ResponsesReader._on_refusal_done,
     "response.function_call_arguments.delta": ResponsesReader._on_arguments,

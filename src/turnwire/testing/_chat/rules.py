@@ -32,7 +32,9 @@ def check_reasoning_returned(messages: Field, issued: Mapping[str, Collection[st
         reasoning = message["reasoning_content"]
         for call in message["tool_calls"]:
             ours = issued.get(call["id"].text())
-            if not (reasoning.given if ours is None else (reasoning.optional_text() or "") in ours):
+            # A call that came with no reasoning has none to compare.
+            is_unknown = ours is None or "" in ours
+            if not (reasoning.given if is_unknown else reasoning.optional_text() in (ours or ())):
                 reasoning.reject(
                     "The `reasoning_content` in the thinking mode must be passed back to the API."
                 )
