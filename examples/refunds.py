@@ -58,7 +58,7 @@ def work_on(ticket: Conversation, verdicts: dict[str, bool]) -> None:
         cents = call.args.get("cents")
         if call.name != refund.name or (isinstance(cents, int) and cents <= SMALL_CENTS):
             return True
-        return verdicts.get(call.id)  # None pauses the run
+        return verdicts.pop(call.id, None)  # a verdict counts once, and None pauses the run
 
     try:
         with Client(model="gpt-5.6-terra") as client:

@@ -1,5 +1,7 @@
 import asyncio
+import dataclasses
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -17,6 +19,7 @@ from turnwire import (
     Image,
     MaxTurnsError,
     OutputError,
+    Pdf,
     ToolCall,
     ToolError,
     ToolResult,
@@ -102,15 +105,16 @@ def test_another_exception_reaches_the_caller_and_not_the_vendor(way, note, ran)
     assert "hunter2" not in repr([request.body for request in way.server.requests])
 
 
-def test_a_result_that_cannot_be_sent_is_an_error_and_its_tool_is_not_run_again(side, ran):
+@pytest.mark.parametrize("value", [object(), Image("file:///cat.png")])
+def test_a_result_that_cannot_be_sent_is_an_error_and_its_tool_is_not_run_again(side, ran, value):
     @tool
     def odd() -> object:
         ran.append(1)
-        return object()
+        return value
 
     side.server.add(Call("odd"), "Done.")
     conversation = Conversation(["Go"])
-    with pytest.raises(ConversionError, match="cannot be written as JSON"):
+    with pytest.raises(ConversionError):
         side.run(conversation, tools=[odd])
     side.run(conversation, tools=[odd])
     assert ran == [1]
@@ -433,3 +437,54 @@ def test_ctrl_c_inside_a_tool_marks_it_as_interrupted(side):
     with pytest.raises(KeyboardInterrupt):
         side.run(conversation, tools=[slow])
     assert conversation.messages[-1].is_error
+
+
+def test_a_linked_pdf_from_a_tool_does_not_end_a_conversation_on_chat(side):
+    side.server.add(Call("fetch"), "Done.")
+    side.run("Go", tools=[tool(lambda: Pdf("https://example.com/a.pdf"), name="fetch")])
+    assert "https://example.com/a.pdf" in str(side.results()[0][1])
+
+
+def test_stop_iteration_in_a_tool_reaches_the_caller(way):
+    way.server.add(Call("first"))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        way.run("Go", tools=[tool(lambda: next(iter(())), name="first")])
+
+
+@pytest.mark.anyio
+async def test_a_tool_that_was_still_queued_at_a_cancel_runs_on_resume(server, note, ran):
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+    token, release = CancelToken(), threading.Event()
+
+    @tool
+    def block() -> None:
+        token.cancel()
+        release.wait(10)
+
+    server.add(Turn(calls=[Call("block"), Call("note", {"text": "a"})]), "Done.")
+    conversation = Conversation(["Go"])
+    async with AsyncClient(model=REASONER, base_url=server.url, tools=[block, note]) as client:
+        with pytest.raises(CallCancelledError):
+            await client.run(conversation, cancel=token)
+        release.set()
+        await client.run(conversation)
+    assert [result.is_error for result in conversation.messages[2:4]] == [True, False]
+    assert ran == ["a"]
+
+
+def test_a_call_never_runs_a_tool_of_another_namespace(side, note, ran):
+    billing = dataclasses.replace(note, namespace="billing")
+    calls = [ToolCall("a", "note", "{}", namespace="crm"), ToolCall("b", "note", '{"text":"b"}')]
+    side.server.add("Done.")
+    side.run(Conversation(["Go", AssistantMessage(*calls)]), tools=[billing])
+    assert ran == ["b"]
+
+
+def test_a_new_message_declines_a_paused_call_and_a_renamed_tool_keeps_its_guard(side, note, ran):
+    guarded = tool(tool(note, needs_approval=True), name="jot")
+    side.server.add(Call("jot"), "As you wish.")
+    conversation = Conversation(["Go"])
+    assert side.run(conversation, tools=[guarded]).pending
+    conversation.add("Never mind.")
+    assert side.run(conversation, tools=[guarded]).text == "As you wish."
+    assert (ran, "without allowing it" in side.results()[0][1]) == ([], True)

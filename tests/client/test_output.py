@@ -149,3 +149,8 @@ def test_parse_points_a_tool_call_at_run(side):
 def test_a_type_that_json_cannot_hold_is_refused_before_sending():
     with pytest.raises(ToolDefinitionError, match="Client cannot be described"):
         Client(model="m", base_url="http://unused.test/v1").parse("Hi", Client)
+
+
+def test_a_json_schema_in_place_of_a_type_points_at_output_schema():
+    with pytest.raises(ToolDefinitionError, match="output_schema="):
+        Client(model="m", base_url="http://unused.test/v1").parse("Hi", {"type": "object"})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Iterator
+from concurrent.futures import Future
 from contextlib import aclosing, contextmanager, suppress
 from typing import TypeVar
 
@@ -110,9 +111,21 @@ async def _run_together(jobs: list[Job], token: CancelToken | None) -> AsyncGene
 
 
 async def _run(job: Job) -> None:
-    with job.running():
-        value = job.invoke() if job.is_async else await asyncio.to_thread(job.invoke)
-        job.succeed(await _resolve(value))
+    if job.is_async:
+        with job.running():
+            return job.succeed(await _resolve(job.invoke()))
+
+    # A tool that still waits for a thread at a cancel must stay unanswered, and never start.
+    turn: Future[None] = Future()
+
+    def invoke() -> object:
+        try:
+            return job.invoke() if turn.set_running_or_notify_cancel() else None
+        except StopIteration as error:  # a future cannot carry it, and would wait for ever
+            raise RuntimeError("The tool raised StopIteration.") from error
+
+    with job.running(has_begun=lambda: not turn.cancel()):
+        return job.succeed(await _resolve(await asyncio.to_thread(invoke)))
 
 
 async def _stop(tasks: list[asyncio.Task[None]]) -> None:

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from turnwire._endpoints.content import result_content
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import CallCancelledError, ConfigError, ConversionError, ToolError
 from turnwire._vocabulary.events import ToolEnd
@@ -33,13 +34,15 @@ class Job:
 
     def succeed(self, value: object) -> None:
         try:
-            self._record(ToolResult(self.call.id, value))
+            result = ToolResult(self.call.id, value)
+            result_content(result)  # one that no request can hold would end the conversation
+            self._record(result)
         except ConversionError:
             self.fail("The tool ran, but its result could not be sent.")  # so it never runs again
             raise
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, has_begun: Callable[[], bool] = lambda: True) -> Iterator[None]:
         """Turn what the tool raises into a result, where it may become one."""
         try:
             yield
@@ -48,7 +51,7 @@ class Job:
         except BaseException as error:
             # Any other exception's text may hold secrets, so its call stays unanswered.
             is_cancel = isinstance(error, CallCancelledError) or not isinstance(error, Exception)
-            if is_cancel and self.end is None:
+            if is_cancel and self.end is None and has_begun():
                 self.fail(_INTERRUPTED)
             raise
 

@@ -49,7 +49,7 @@ class ToolLoop(Generic[T]):
             conversation = Conversation([conversation])
         if not isinstance(conversation, Conversation):
             raise ConfigError("A run appends to its history, so pass Conversation(messages).")
-        if max_turns < 1:
+        if not isinstance(max_turns, int) or max_turns < 1:
             raise ConfigError(f"max_turns must be at least 1, not {max_turns!r}.")
         self.result: Result[T] | None = None
         self.failure: Exception | None = None
@@ -101,34 +101,34 @@ class ToolLoop(Generic[T]):
 
     def _answer_calls(self) -> Generator[Step, None, list[ToolCall | OpaqueItem]]:
         """Answer the last reply's open calls, and return what must wait for the caller."""
-        message, calls, items = open_calls(self._conversation)
+        last = open_calls(self._conversation)
         paused: list[ToolCall] = []
-        while calls:
+        paused_ids: set[str] = set()
+        batch: dict[str, Job] = {}
+        for call in last.calls:
             # Results find their calls by id and then by order, so equal ids must take turns.
-            batch: list[Job] = []
-            later: list[ToolCall] = []
-            seen = {call.id for call in paused}
-            for call in calls:
-                if call.id in seen:
-                    (paused if any(call.id == p.id for p in paused) else later).append(call)
-                    continue
-                seen.add(call.id)
-                job = Job(call, self._conversation)
-                if (yield from self._clear(job, message)):
-                    batch.append(job)
-                elif job.end is not None:
-                    yield job.end
-                else:
-                    paused.append(call)
-            if batch:
-                yield batch
-            calls = later
-        return [*paused, *items]
+            if call.id in batch:
+                yield list(batch.values())
+                batch = {}
+            job = Job(call, self._conversation)
+            if call.id not in paused_ids and (yield from self._clear(job, last.message)):
+                batch[call.id] = job
+                continue
+            if job.end is None and last.has_moved_on:
+                job.fail("This call was not run: the user went on without allowing it.")
+            if job.end is not None:
+                yield job.end
+            else:
+                paused.append(call)
+                paused_ids.add(call.id)
+        if batch:
+            yield list(batch.values())
+        return [*paused, *([] if last.has_moved_on else last.items)]
 
     def _clear(self, job: Job, message: AssistantMessage) -> Generator[Step, None, bool]:
         """Return whether a job may run. If not, it has failed or it waits."""
         call = job.call
-        spec = self._tools.get((call.namespace, call.name)) or self._only_tool_named(call.name)
+        spec = self._tools.get((call.namespace, call.name)) or self._only_tool_named(call)
         if reason := why_unfinished(call, message):
             job.fail(reason)
         elif spec is None:
@@ -147,17 +147,17 @@ class ToolLoop(Generic[T]):
             return approval.is_granted
         return False
 
-    def _only_tool_named(self, name: str) -> ToolSpec | None:
+    def _only_tool_named(self, call: ToolCall) -> ToolSpec | None:
         """Models sometimes leave a namespace out, and some servers add one."""
-        specs = [spec for spec in self._tools.values() if spec.name == name]
-        return specs[0] if len(specs) == 1 else None
+        specs = [spec for spec in self._tools.values() if spec.name == call.name]
+        return specs[0] if len(specs) == 1 and not (call.namespace and specs[0].namespace) else None
 
     def _finish(self, pending: list[ToolCall | OpaqueItem]) -> None:
         reply = self._reply
         if reply is None:  # it paused again before any model call
             question = self._question()
             reply = Reply(
-                message=open_calls(self._conversation)[0],
+                message=open_calls(self._conversation).message,
                 endpoint=explain(self._setup, question, stream=False).endpoint,
                 model=question.options.get("model") or "",
             )

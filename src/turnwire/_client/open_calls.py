@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import NamedTuple
 
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.messages import (
@@ -16,9 +17,15 @@ from turnwire._vocabulary.messages import (
 from turnwire._vocabulary.parts import OpaqueItem, Reasoning, ToolCall
 
 
-def open_calls(
-    conversation: Conversation,
-) -> tuple[AssistantMessage, list[ToolCall], list[OpaqueItem]]:
+class OpenCalls(NamedTuple):
+    message: AssistantMessage
+    calls: list[ToolCall]
+    items: list[OpaqueItem]
+    has_moved_on: bool
+    """The user has spoken since, so nothing should wait for them."""
+
+
+def open_calls(conversation: Conversation) -> OpenCalls:
     """Return the last reply, and its calls and pending items that have no answer yet."""
     answered: Counter[str | None] = Counter()
     has_moved_on = False
@@ -31,7 +38,7 @@ def open_calls(
             answered[answered_id(message)] += 1
         has_moved_on = has_moved_on or isinstance(message, UserMessage)
     else:
-        return AssistantMessage(), [], []
+        return OpenCalls(AssistantMessage(), [], [], has_moved_on)
     calls, items = [], []
     for part in message.parts:
         if isinstance(part, ToolCall):
@@ -40,7 +47,7 @@ def open_calls(
                 calls.append(part)
         elif isinstance(part, OpaqueItem) and part.pending_id and not answered[part.pending_id]:
             items.append(part)
-    return message, calls, [] if has_moved_on else items
+    return OpenCalls(message, calls, items, has_moved_on)
 
 
 def why_unfinished(call: ToolCall, message: AssistantMessage) -> str | None:

@@ -82,6 +82,8 @@ class ToolResult(Message):
     is_error: bool
 
     def __init__(self, call_id: str, output: object, is_error: bool = False) -> None:
+        if not isinstance(call_id, str):
+            raise ConversionError("A ToolResult's first argument is the id of its call: call.id.")
         object.__setattr__(self, "call_id", call_id)
         object.__setattr__(self, "parts", _output_parts(output))
         object.__setattr__(self, "is_error", is_error)

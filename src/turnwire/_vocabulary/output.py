@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
 
@@ -13,6 +13,7 @@ from turnwire._vocabulary.errors import (
     OutputInvalidError,
     OutputRefusedError,
     OutputTruncatedError,
+    ToolDefinitionError,
 )
 from turnwire._vocabulary.messages import StopReason
 from turnwire._vocabulary.options import OutputSchema
@@ -25,6 +26,11 @@ T = TypeVar("T")
 
 class OutputType(Generic[T]):
     def __init__(self, annotation: type[T]) -> None:
+        if isinstance(annotation, Mapping | OutputSchema):
+            raise ToolDefinitionError(
+                "The output must be a type. For a JSON Schema, pass "
+                "output_schema=OutputSchema(schema) to send()."
+            )
         self._name = getattr(annotation, "__name__", "output")
         label = f"The output type {self._name}"
         self._bare: UserType[T] = UserType(annotation, label)

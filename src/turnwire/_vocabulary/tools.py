@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial, update_wrapper
+from functools import partial
 from typing import TYPE_CHECKING, Generic, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
 from turnwire._vocabulary.errors import ToolArgumentsError, ToolDefinitionError
@@ -56,6 +56,7 @@ class ToolSpec:
                 )
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Tool(ToolSpec, Generic[F_co]):
     """A function that a model may call, and you still can. Make one with `@tool`.
 
@@ -64,9 +65,9 @@ class Tool(ToolSpec, Generic[F_co]):
     """
 
     needs_approval: bool = False
-    _function: F_co
-    _bind: Callable[[JsonObject], Callable[[], object]]
-    _not_strict_because: str | None = None
+    _function: F_co = field(repr=False)
+    _bind: Callable[[JsonObject], Callable[[], object]] = field(repr=False)
+    _not_strict_because: str | None = field(repr=False)
 
     def __call__(self: Tool[Callable[P, R]], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function itself, with no validation or approval."""
@@ -92,18 +93,17 @@ class Tool(ToolSpec, Generic[F_co]):
                 parameters = tighten(parameters)
             except NotStrictError as error:
                 obstacle = str(error)
-        made: Tool[Callable[[dict[str, object]], R]] = Tool(
+        return Tool(
             name,
             description=description,
             parameters=parameters,
             strict=strict and not obstacle,
             namespace=namespace,
+            needs_approval=needs_approval,
+            _function=function,
+            _bind=lambda written: partial(function, schema.validate(written)),
+            _not_strict_because=obstacle,
         )
-        made._function = function
-        made._bind = lambda written: partial(function, schema.validate(written))
-        made._not_strict_because = obstacle
-        made.needs_approval = needs_approval
-        return made
 
 
 class _Decorator(Protocol):
@@ -173,12 +173,13 @@ def tool(
             strict=strict and not obstacle,
             kind=kind,
             namespace=namespace,
+            # A tool that is wrapped again, to rename it say, must not lose its guard.
+            needs_approval=needs_approval or getattr(function, "needs_approval", False),
+            _function=function,
+            _bind=signature.bind,
+            _not_strict_because=obstacle,
         )
-        update_wrapper(made, function, updated=())
-        made._function = function
-        made._bind = signature.bind
-        made._not_strict_because = obstacle
-        made.needs_approval = needs_approval
+        vars(made).update(__name__=own_name, __doc__=function.__doc__, __wrapped__=function)
         return made
 
     return cast("_Decorator", decorate) if function is None else decorate(function)
