@@ -59,10 +59,11 @@ def test_nesting_is_limited_but_brackets_in_text_are_not(recording, door):
 @pytest.mark.parametrize(("door", "name"), [(RESPONSES, "input"), (CHAT, "messages")])
 def test_the_number_of_items_is_limited(recording, door, name):
     gateway = recording(max_items=3)
-    gateway.ok(door, **{name: [user("," * 1000)] * 3})
+    gateway.ok(door, **{name: [user('",\\' * 1000)] * 3})
     error = error_of(gateway.post(door, **{name: [user("a")] * 4}), 400)
     assert (error["code"], error["param"]) == ("too_many_items", name)
-    assert error_of(gateway.post(door, padding=[0] * 400), 400)["code"] == "too_many_items"
+    for padding in ([0] * 400, dict.fromkeys(map(str, range(200)), "")):
+        assert error_of(gateway.post(door, padding=padding), 400)["code"] == "too_many_items"
 
 
 def test_too_many_requests_at_once_are_told_to_retry(start):

@@ -18,7 +18,6 @@ from turnwire.gateway._failure import Failure, invalid, missing
 T = TypeVar("T")
 
 _VALUES_PER_ITEM = 100
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _FAULT = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$([^`]*)`)?", re.DOTALL)
 _MISSING = re.compile(r"Object missing required field `(\w+)`")
 
@@ -31,7 +30,7 @@ class Tags(Struct):
 def check_shape(body: bytes, max_depth: int, max_items: int) -> None:
     """Refuse what would be costly to decode, before any object is made of it."""
     most = max_items * _VALUES_PER_ITEM
-    if len(body) > most and body.count(b",") > most and _STRING.sub(b"", body).count(b",") > most:
+    if len(body) > most and _holds_more_values(body, most):
         raise invalid(None, f"The request holds more than {most} JSON values.", "too_many_items")
     if nests_deeper(body, max_depth):
         raise invalid(None, f"The request is nested more than {max_depth} deep.", "too_deep")
@@ -80,6 +79,13 @@ def each(entries: Sequence[T] | None, at: str, limit: int) -> Iterator[tuple[T, 
 
 def is_given(data: Raw) -> bool:
     return bool(data) and data != Raw(b"null")
+
+
+def _holds_more_values(body: bytes, most: int) -> bool:
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 2 * most:
+        return True
+    return sum(outside.count(b",") for outside in unescaped.split(b'"')[::2]) > most
 
 
 def _fault(text: str, at: str) -> Failure:
