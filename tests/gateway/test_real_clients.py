@@ -63,7 +63,8 @@ def responses_loop(client, stream, asked, **fields):
         request = {"input": items, "tools": TOOLS[RESPONSES], "store": False, **fields}
         if stream:
             with client.responses.stream(**request) as events:
-                response = events.get_final_response()
+                # Not `get_final_response`, which raises when a small model runs out of tokens.
+                response = list(events)[-1].response
         else:
             response = client.responses.create(**request)
         calls = [item for item in response.output if item.type == "function_call"]
@@ -248,7 +249,9 @@ def test_the_official_client_works_with_llama_cpp_behind_the_gateway(
     with openai.OpenAI(base_url=gateway.url, api_key=TOKEN, max_retries=0) as client:
         [model] = client.models.list()
         asked = "What is the weather in Paris?"
-        response, items = responses_loop(client, stream, asked, model=model.id)
+        response, items = responses_loop(
+            client, stream, asked, model=model.id, max_output_tokens=48
+        )
     assert response.output_text
     assert response.usage.output_tokens > 0
     assert items[-1]["type"] == "function_call_output"

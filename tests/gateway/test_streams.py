@@ -48,7 +48,7 @@ def send_raw(gateway, door, **fields):
 
 
 def test_a_failure_before_the_first_event_is_an_http_status(over, door, stream):
-    gateway, wait = over(upstream_timeout=0.5), {"retry-after": "7"}
+    gateway, wait = over(), {"retry-after": "7"}
     for step, status, code in [
         (Reject(429, "Slow down", headers=wait), 429, "rate_limit_exceeded"),
         (Reject(429, "Pay", code="insufficient_quota"), 429, "insufficient_quota"),
@@ -57,7 +57,6 @@ def test_a_failure_before_the_first_event_is_an_http_status(over, door, stream):
         (Reject(503, "Busy", headers=wait), 503, "server_error"),
         (Reject(500, "Oops"), 502, "server_error"),
         (Drop(), 502, "server_error"),
-        (Stall(), 504, "server_error"),
     ]:
         gateway.upstream.add(step)
         response = gateway.post(door, stream=stream)
@@ -67,19 +66,24 @@ def test_a_failure_before_the_first_event_is_an_http_status(over, door, stream):
 
 
 @pytest.mark.parametrize("model", ["local-model", "gpt-5.6-terra"])
-def test_an_upstream_that_fails_stalls_or_is_cut_fails_the_stream(over, door, model):
-    gateway = over(upstream_timeout=0.5)
+def test_an_upstream_that_fails_or_is_cut_fails_the_stream(over, door, model):
+    gateway = over()
     for step, code in [
         (Fail("Half an answer"), "server_error"),
         (Fail("Half an answer", code="rate_limit_exceeded"), "rate_limit_exceeded"),
         (Cut("Half an answer"), "server_error"),
         (Cut("Half an answer", drop=True), "server_error"),
-        (Stall("Half an answer", keep_alive=0.05), "server_error"),
     ]:
         gateway.upstream.add(step)
         events = gateway.events(door, model=model)
         assert "Half" in str(events)
         assert failure_in(events, door)["code"] == code
+
+
+def test_an_upstream_that_stalls_is_a_failure(over, door):
+    assert error_of(over(Stall(), upstream_timeout=0.1).post(door), 504)["code"] == "server_error"
+    midway = over(Stall("Half an answer", keep_alive=0.05), upstream_timeout=1.5)
+    assert "in time" in failure_in(midway.events(door), door)["message"]
 
 
 def test_a_call_that_was_cut_is_never_done_or_stored(over, door):
