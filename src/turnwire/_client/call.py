@@ -122,7 +122,7 @@ class Call:
         if notices and self._setup.on_notice == "raise":
             raise NoticeError(" ".join(map(str, notices)), notices=notices)
         self._setup.report(notices)
-        return replace(plan, notices=notices)
+        return plan if earlier.is_empty else replace(plan, notices=notices)
 
     def _forget_refused_reasoning(self, error: APIError) -> bool:
         from turnwire._transport.failures import refuses_reasoning

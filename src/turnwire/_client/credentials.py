@@ -32,7 +32,7 @@ def clean_key(key: object) -> str:
     if not isinstance(key, str):
         raise ConfigError(f"The API key must be a string, not {type(key).__name__}.")
     key = key.strip().lstrip("\ufeff")
-    if not re.fullmatch(r"[\x20-\x7e]*", key):
+    if not (key.isascii() and key.isprintable()):
         raise ConfigError(
             "The API key has a newline or another stray character inside it. Copy it again, "
             "as one line."

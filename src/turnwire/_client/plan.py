@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TypeAlias
 
 from turnwire._capabilities.routing import choose_route
@@ -130,6 +131,7 @@ def explain(setup: Setup, question: Question, *, stream: bool) -> Explanation:
     )
 
 
+@cache
 def _exchange(endpoint: Endpoint) -> Exchange:
     # Each endpoint loads its own wire types, which a program that never uses it need not pay for.
     if endpoint == "responses":

@@ -25,6 +25,7 @@ from turnwire._vocabulary.reply import Usage
 if TYPE_CHECKING:
     from turnwire._vocabulary.reply import WireResponse
 
+NO_USAGE = Usage()
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _DELTAS: dict[type[Part], type[TextDelta | RefusalDelta | ArgumentsDelta]] = {
     Refusal: RefusalDelta,
@@ -91,7 +92,7 @@ class Draft:
         self.events: list[Event] = []
         self.notices = Notices()
         self.model: str | None = None
-        self.usage = Usage()
+        self.usage = NO_USAGE
         self.stop_reason = StopReason.UNKNOWN
         self.wire: WireResponse | None = None
         self._show_reasoning = show_reasoning

@@ -10,6 +10,7 @@ from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.limits import Limits
 
 _SSE_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_UNDECIDED = {start[:end] for start in (*_SSE_STARTS, BOM_UTF8) for end in range(len(start))}
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -66,7 +67,7 @@ class Body:
         if not self._is_known:
             start = bytes(self._whole).removeprefix(BOM_UTF8).lstrip()
             self._whole[:] = start
-            if any(len(start) < len(s) and s.startswith(start) for s in (*_SSE_STARTS, BOM_UTF8)):
+            if start[:8] in _UNDECIDED:
                 return []
             self._is_known = True
             if start.startswith(_SSE_STARTS) or (self._labelled_sse and start[0] not in b"{[<"):

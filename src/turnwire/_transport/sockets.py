@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import ipaddress
 import os
+import select
 import selectors
 import socket
 import threading
@@ -37,9 +38,12 @@ def seconds_until(deadline: float) -> float:
 
 def is_readable(descriptor: int) -> bool:
     """On an idle connection, this means that the server has closed it."""
-    with _Selector() as selector:
-        selector.register(descriptor, selectors.EVENT_READ)
-        return bool(selector.select(0))
+    # This runs for each request, and a selector costs several times the system call.
+    if not hasattr(select, "poll"):
+        return bool(select.select([descriptor], [], [], 0)[0])
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(0))
 
 
 @contextmanager

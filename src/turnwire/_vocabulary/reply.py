@@ -43,8 +43,8 @@ class Usage:
     cached_tokens: int = 0
 
     def __post_init__(self) -> None:
-        total = max(self.total_tokens, self.input_tokens + self.output_tokens)
-        object.__setattr__(self, "total_tokens", total)
+        if (total := self.input_tokens + self.output_tokens) > self.total_tokens:
+            object.__setattr__(self, "total_tokens", total)
 
     def __add__(self, other: Usage) -> Usage:
         return Usage(

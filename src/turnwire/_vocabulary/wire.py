@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import typing
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -18,6 +19,7 @@ S = TypeVar("S", bound=Struct)
 
 # Dropping one of these would turn a broken answer into a shorter one that looks whole.
 _ESSENTIAL_FIELDS = frozenset({"choices", "delta", "function", "input", "output", "tool_calls"})
+_OBJECT_START = re.compile(rb"\s*\{")
 
 
 class _Tagged(Struct):
@@ -73,7 +75,7 @@ def convert(item: JsonObject, wire_type: type[S]) -> S:
 
 
 def is_object(data: bytes | Raw) -> bool:
-    return memoryview(data)[:64].tobytes().lstrip().startswith(b"{")
+    return _OBJECT_START.match(data) is not None
 
 
 def _salvage(found: JsonObject, wire_type: type[S]) -> S:

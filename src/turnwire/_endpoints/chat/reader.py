@@ -11,13 +11,12 @@ from turnwire._endpoints.chat.lowering import flat_name
 from turnwire._endpoints.chat.reasoning import ReasoningFields
 from turnwire._endpoints.chat.stop_reason import FAILED_REASONS, stop_reason
 from turnwire._endpoints.chat.usage import read_usage
-from turnwire._endpoints.draft import Draft, OpenPart
+from turnwire._endpoints.draft import NO_USAGE, Draft, OpenPart
 from turnwire._endpoints.exchange import Prompt, ReportedFailure, holds_error
 from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.json_text import parse_json
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import Citation, Reasoning, Refusal, Text
-from turnwire._vocabulary.reply import Usage
 from turnwire._vocabulary.wire import decode, decode_optional, read_wire
 from turnwire_schemas.chat import read
 
@@ -108,7 +107,7 @@ class ChatReader:
 
     def _account(self, usage: Raw, error: Raw) -> None:
         # Counts are running totals, and some servers follow them with empty ones.
-        if usage and (counts := read_usage(usage)) != Usage():
+        if usage and (counts := read_usage(usage)) != NO_USAGE:
             self._draft.usage = counts
         if holds_error(error):
             raise ReportedFailure(error)
