@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from turnwire._vocabulary import media_types
@@ -16,7 +16,9 @@ PDF_NAME = "document.pdf"
 """Servers refuse file data that has no name."""
 
 
-def user_content(parts: Iterable[Part]) -> list[Content]:
+def user_content(parts: Sequence[Part]) -> list[Content]:
+    if len(parts) == 1 and isinstance(part := parts[0], Text):
+        return [part.text]
     return [part.text if isinstance(part, Text) else _attachment(part) for part in parts]
 
 

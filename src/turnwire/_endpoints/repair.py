@@ -28,7 +28,7 @@ from turnwire._vocabulary.messages import (
     UserMessage,
     answered_id,
 )
-from turnwire._vocabulary.parts import OpaqueItem, Origin, Reasoning, ToolCall
+from turnwire._vocabulary.parts import OpaqueItem, Origin, Reasoning, Text, ToolCall
 from turnwire._vocabulary.tools import TOOL_NAME
 
 _NO_RESULT = "Error: This call was interrupted, and has no result."
@@ -127,6 +127,8 @@ class _History:
         turn = AssistantTurn(self._replay.keep(message.parts), [])
         if not turn.parts:
             return self._drop_empty()
+        if len(turn.parts) == 1 and isinstance(turn.parts[0], Text):
+            return self._turns.append(turn)
         opened: dict[str, deque[tuple[AssistantTurn, Answer]]] = {}
         for position, part in enumerate(turn.parts):
             if isinstance(part, ToolCall):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+from msgspec import Struct
 
 from turnwire._endpoints.content import Content
 from turnwire._endpoints.replay import Said
@@ -11,22 +12,19 @@ from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage
 from turnwire._vocabulary.parts import ToolCall
 
 
-@dataclass(slots=True)
-class Answer:
+class Answer(Struct):
     call: ToolCall
     content: list[Content]
     is_given: bool = False
 
 
-@dataclass(slots=True)
-class UserTurn:
+class UserTurn(Struct):
     content: list[Content]
     wire: list[Any] | None = None
     """What the endpoint made of the turn, for the next request that has it. See `Settled`."""
 
 
-@dataclass(slots=True)
-class AssistantTurn:
+class AssistantTurn(Struct):
     """A message, with one answer for each of its calls, in their order."""
 
     parts: list[Said]

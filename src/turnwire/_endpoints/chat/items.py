@@ -17,7 +17,7 @@ from turnwire._endpoints.turns import Answer, AssistantTurn, Turn, UserTurn
 from turnwire._vocabulary.errors import ConversionError
 from turnwire._vocabulary.media_types import of_data_url
 from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage, text_of
-from turnwire._vocabulary.parts import Image, Pdf, Reasoning, ToolCall
+from turnwire._vocabulary.parts import Image, Pdf, Reasoning, Text, ToolCall
 
 if TYPE_CHECKING:
     from turnwire_schemas.chat import write
@@ -36,7 +36,7 @@ def chat_messages(
     for turn in turns:
         if isinstance(turn, AssistantTurn):
             if turn.wire is None:
-                turn.wire = [_assistant(turn, server), *_answers(turn.answers)]
+                turn.wire = _spoken(turn, server)
             messages += turn.wire
             if turn.wire[-1]["role"] == "user":
                 what = "An image or PDF in a tool result was sent in a user message after it"
@@ -81,6 +81,12 @@ def _user(content: list[Content]) -> write.ChatCompletionRequestUserMessage:
     if len(content) == 1 and isinstance(content[0], str):
         return {"role": "user", "content": content[0]}
     return {"role": "user", "content": list(map(_content, content))}
+
+
+def _spoken(turn: AssistantTurn, server: ServerProfile) -> list[write.ChatCompletionRequestMessage]:
+    if len(turn.parts) == 1 and isinstance(part := turn.parts[0], Text):
+        return [{"role": "assistant", "content": part.text}]
+    return [_assistant(turn, server), *_answers(turn.answers)]
 
 
 def _assistant(

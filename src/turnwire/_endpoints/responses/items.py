@@ -27,6 +27,9 @@ def dialect(route: Route) -> Dialect:
 
 
 def reasoning_obstacle(part: Reasoning) -> str | None:
+    secret = part.item.get("encrypted_content")
+    if secret and isinstance(secret, str) and part.item.get("type") == "reasoning":
+        return None  # the usual item needs no decoding
     item = convert(part.item, ReasoningItem)
     if part.item and item.type != "reasoning":
         return "it is damaged"
