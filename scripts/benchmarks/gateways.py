@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from benchmarks import BenchmarkError
 from benchmarks.arena import Arena, Child
@@ -59,6 +60,13 @@ def serving(arena: Arena, name: str) -> Iterator[Gateway]:
     with arena.start(name, command, settings=settings, is_heard=False) as child:
         _wait_for(child, port, health)
         yield Gateway(f"http://127.0.0.1:{port}/v1", child.process.pid)
+
+
+@contextmanager
+def piping(arena: Arena) -> Iterator[Gateway]:
+    mock = urlsplit(arena.mock_url("responses"))
+    with arena.start("The pipe", [sys.executable, "-m", "benchmarks.pipe", mock.port]) as child:
+        yield Gateway(f"http://127.0.0.1:{int(child.hear())}{mock.path}", child.process.pid)
 
 
 def _turnwire(arena: Arena) -> tuple[list[object], str]:

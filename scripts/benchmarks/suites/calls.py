@@ -38,7 +38,7 @@ def paced(arena: Arena, effort: Effort) -> list[Table]:
     goal = Goal(who.OPENAI.name, must=2)
     cases = _cases(arena, effort, script, goal, effort.long_rounds, 1e6 / script.deltas)
     quotient = (who.TURNWIRE.name, who.FLOOR.name)
-    return [Table("A delta that arrives alone", "µs", list(cases), quotient)]
+    return [Table("A paced delta", "µs", list(cases), quotient)]
 
 
 def history(arena: Arena, effort: Effort) -> list[Table]:

@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks.arena import Arena
 from benchmarks.gateway_client import call
-from benchmarks.gateways import Gateway, contenders, serving
+from benchmarks.gateways import Gateway, contenders, piping, serving
 from benchmarks.results import Case, Effort, Goal, Table, interleaved, run_case
 from benchmarks.script import Script
 
@@ -18,6 +18,7 @@ _PER_DELTA = Goal("LiteLLM", must=15, aim=50)
 def throughput(arena: Arena, effort: Effort) -> list[Table]:
     with ExitStack() as running:
         gateways = {name: running.enter_context(serving(arena, name)) for name in contenders(arena)}
+        gateways["a pipe that parses nothing"] = running.enter_context(piping(arena))
         for gateway in gateways.values():
             for is_streamed in (False, True):
                 call(gateway, Script(), times=effort.size(30), is_streamed=is_streamed)
@@ -28,19 +29,16 @@ def throughput(arena: Arena, effort: Effort) -> list[Table]:
             samplers = {name: partial(sample, gateway) for name, gateway in gateways.items()}
             samplers["turnwire, storing"] = partial(sample, gateways["turnwire"], stores=True)
             requests.append(run_case(title, _PER_REQUEST, effort.rounds, samplers))
+        tables = [Table("A request through the gateway", "ms", requests)]
 
-        deltas = []
-        for title, goal, script in (
-            ("Written at once", _PER_DELTA, Script(deltas=effort.size(1000))),
-            ("Each arriving alone", None, Script(deltas=effort.size(300), gap_ms=2)),
+        for title, script in (
+            ("A delta through the gateway", Script(deltas=effort.size(1000))),
+            ("A paced delta through the gateway", Script(deltas=effort.size(300), gap_ms=2)),
         ):
             samplers = {name: partial(_per_delta, each, script) for name, each in gateways.items()}
-            deltas.append(run_case(title, goal, effort.rounds, samplers))
-    quotient = ("LiteLLM", "turnwire") if "LiteLLM" in gateways else None
-    return [
-        Table("A request through the gateway", "ms", requests),
-        Table("A delta through the gateway", "µs", deltas, quotient),
-    ]
+            case = run_case(f"{script.deltas:,} deltas", _PER_DELTA, effort.rounds, samplers)
+            tables.append(Table(title, "µs", [case]))
+    return tables
 
 
 def start(arena: Arena, effort: Effort) -> list[Table]:
