@@ -31,7 +31,7 @@ def text(value: str) -> str:
     try:
         value.encode()
     except UnicodeEncodeError:
-        raise ValueError("it is not UTF-8 text. Check your terminal's encoding.") from None
+        raise click.BadParameter("it is not UTF-8 text. Check your terminal's encoding.") from None
     return value
 
 
