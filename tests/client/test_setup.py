@@ -136,6 +136,7 @@ def test_a_base_urls_query_is_kept_but_not_shown(server):
         ({"temperature": float("nan")}, "must be a number"),
         ({"tool_choice": "weather"}, "must be a tool or"),
         ({"tools": weather}, "must be a Sequence"),
+        ({"http_client": httpx.AsyncClient()}, "must be an httpx.Client"),
         ({"max_retries": -1}, "0 or more"),
         ({"on_notice": "warn"}, "on_notice must be"),
     ],
@@ -245,5 +246,6 @@ def test_errors_survive_pickling(side):
     side.server.add(Reject(401, "No.", code="invalid_api_key"))
     with pytest.raises(TurnwireError) as raised:
         side.send("Hi")
+    assert b"_vocabulary" not in pickle.dumps(raised.value)
     copy = pickle.loads(pickle.dumps(raised.value))
     assert (type(copy), str(copy), vars(copy)) == (AuthError, str(raised.value), vars(raised.value))

@@ -212,6 +212,7 @@ def test_citations_and_chunks_can_be_read():
     "events",
     [
         [chunk(content="1"), chunk(content=2), {"choices": [{"message": {"content": "12"}}]}],
+        [{"choices": [{"message": {"content": digit}}]} for digit in "12"],
         [{"choices": [{"delta": {}, "message": {"content": "12"}}]}],
         [chunk(content={"type": "text", "text": "12"}, tool_calls="")],
         [chunk(content=["1", {"type": "output_text", "text": "2"}])],

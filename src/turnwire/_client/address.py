@@ -37,7 +37,7 @@ class Address:
 
 def parse_address(url: str, source: str) -> Address:
     """Read a base URL. `source` names the setting, since the URL itself may hold a secret."""
-    url = url.strip()
+    url = str(url).strip()
     if not re.match("https?://", url, re.IGNORECASE):
         raise ConfigError(
             f"{source} has no http:// or https:// scheme. Write it in full, as in "

@@ -24,10 +24,15 @@ from turnwire._transport.interface import (
     HttpResponse,
 )
 from turnwire._transport.interruption import within
-from turnwire._transport.network_errors import Stage, lasting_error, network_error, timeout_error
+from turnwire._transport.network_errors import (
+    Stage,
+    lasting_error,
+    network_error,
+    timeout_error,
+)
 from turnwire._transport.sockets import shut_down_on_cancel, socket_timeout
 from turnwire._vocabulary.cancel import CancelToken, on_cancel
-from turnwire._vocabulary.errors import NetworkError
+from turnwire._vocabulary.errors import ConfigError, NetworkError
 
 _FAILURES = (httpx.HTTPError, httpx.StreamError, OSError)
 
@@ -95,6 +100,8 @@ class _AsyncPreloaded:
 
 class HttpxTransport:
     def __init__(self, client: httpx.Client) -> None:
+        if not isinstance(client, httpx.Client):
+            raise _wrong_client(client, "Client")
         self._client = client
 
     @contextmanager
@@ -210,6 +217,8 @@ def _in_background(close: Callable[[], None]) -> None:
 
 class AsyncHttpxTransport:
     def __init__(self, client: httpx.AsyncClient) -> None:
+        if not isinstance(client, httpx.AsyncClient):
+            raise _wrong_client(client, "AsyncClient")
         self._client = client
 
     def post(self, request: HttpRequest) -> _AsyncExchange:
@@ -264,3 +273,8 @@ class _AsyncExchange:
 
         with suppress(*_FAILURES):
             await within(DRAIN_SECONDS, self._request.cancel, read_to_the_end)
+
+
+def _wrong_client(given: object, name: str) -> ConfigError:
+    found = f"{type(given).__module__}.{type(given).__name__}"
+    return ConfigError(f"The http_client of {name} must be an httpx.{name}, not {found}.")

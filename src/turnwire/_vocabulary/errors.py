@@ -39,6 +39,13 @@ if TYPE_CHECKING:
 class TurnwireError(Exception):
     """The base of every error that turnwire raises."""
 
+    __module__ = "turnwire"
+
+    def __init_subclass__(cls) -> None:
+        # Tracebacks and pickles then name the class where users import it from.
+        if cls.__module__ == __name__:
+            cls.__module__ = "turnwire"
+
     def __reduce__(self) -> tuple[object, ...]:
         # Subclasses take keywords, which the default pickling of exceptions would drop.
         return Exception.__new__, (type(self), *self.args), {**self.__dict__, "args": self.args}

@@ -1,0 +1,134 @@
+"""The assistant's message, from deltas or whole, as the parts of a reply."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from msgspec import Raw, structs
+
+from turnwire._endpoints.chat.calls import Calls
+from turnwire._endpoints.chat.lowering import flat_name
+from turnwire._endpoints.chat.reasoning import ReasoningFields
+from turnwire._endpoints.draft import Draft, OpenPart
+from turnwire._vocabulary.json_text import parse_json
+from turnwire._vocabulary.parts import Citation, Reasoning, Refusal, Text
+from turnwire._vocabulary.tools import ToolSpec
+from turnwire._vocabulary.wire import decode_optional, read_wire
+from turnwire_schemas.chat import read
+
+_REASONING_RANK, _TEXT_RANK, _REFUSAL_RANK = range(3)
+
+
+class MessageReader:
+    def __init__(self, draft: Draft, tools: Iterable[ToolSpec]) -> None:
+        self._draft = draft
+        self._calls = Calls(draft, {flat_name(spec): spec for spec in tools})
+        self._text: OpenPart | None = None
+        self._refusal: OpenPart | None = None
+        self._reasoning: OpenPart | None = None
+        self._fields = ReasoningFields()
+        self._citations: list[Citation] = []
+        self._has_thought = self._is_whole = False
+
+    def finish(self) -> None:
+        self._end_reasoning()
+        if self._text is not None:
+            self._text.part = Text("", citations=tuple(self._citations))
+            self._draft.end(self._text)
+        if self._refusal is not None:
+            self._draft.end(self._refusal)
+        self._calls.finish()
+
+    def read_whole(self, message: read.ChatCompletionResponseMessage) -> None:
+        """Read the fields that had no deltas. Some streams repeat theirs as a whole message."""
+        self._is_whole = not self._has_thought
+        if self._has_thought:
+            message = structs.replace(
+                message, reasoning_content=None, reasoning=None, reasoning_details=None
+            )
+        message = structs.replace(
+            message,
+            content=None if self._text else message.content,
+            refusal=None if self._refusal else message.refusal,
+            tool_calls=None if self._calls else message.tool_calls,
+            annotations=None if self._citations else message.annotations,
+        )
+        self.read_delta(message, is_whole=True)
+
+    def read_delta(
+        self, message: read.ChatCompletionResponseMessage, *, is_whole: bool = False
+    ) -> None:
+        if message.reasoning_content or message.reasoning or message.reasoning_details:
+            self._think(self._fields.add(message))
+        if isinstance(content := message.content, str):
+            if content:
+                self._write_text(content)
+        elif content:
+            self._read_parts(content)
+        if message.refusal:
+            self._write_refusal(message.refusal)
+        if message.tool_calls:
+            self._end_reasoning()
+            for fragment in message.tool_calls:
+                self._calls.add(fragment, is_whole=is_whole)
+        elif (old := message.function_call) and (old.name or old.arguments):
+            function = read.ChatCompletionMessageToolCallFunction(
+                name=old.name, arguments=old.arguments
+            )
+            self._calls.add(read.ChatCompletionMessageToolCall(function=function), is_whole=False)
+        for note in message.annotations or ():
+            if web := note.url_citation:
+                self._citations.append(
+                    Citation(
+                        type="url_citation",
+                        url=web.url,
+                        title=web.title,
+                        start=web.start_index,
+                        end=web.end_index,
+                    )
+                )
+
+    def _read_parts(self, content: list[Raw]) -> None:
+        for raw in content:
+            part = read_wire(raw, read.CHAT_COMPLETION_CONTENT_PART)
+            if isinstance(part, read.ChatCompletionThinkingPart):
+                if text := "".join(entry.text or "" for entry in part.thinking or ()):
+                    self._fields.add_thinking(text)
+                    self._think(text)
+            elif isinstance(part, read.ChatCompletionRefusalPart):
+                self._write_refusal(part.refusal or "")
+            elif said := _text_of(raw):
+                self._write_text(said)
+
+    def _write_refusal(self, text: str) -> None:
+        self._end_reasoning()
+        self._refusal = self._refusal or self._draft.start(Refusal(""), _REFUSAL_RANK)
+        self._refusal.write(text)
+
+    def _write_text(self, text: str) -> None:
+        if self._text is None:
+            self._end_reasoning()
+            self._text = self._draft.start(Text(""), _TEXT_RANK)
+        self._text.write(text)
+
+    def _think(self, text: str) -> None:
+        if self._reasoning is None:
+            self._has_thought = True
+            start = Reasoning(origin=self._draft.origin)
+            self._reasoning = self._draft.start(start, _REASONING_RANK)
+        self._draft.think(self._reasoning, text, "raw")
+
+    def _end_reasoning(self) -> None:
+        """Chat marks no end, so the answer's start is one. Later reasoning is a part of its own."""
+        if self._reasoning is not None and isinstance(part := self._reasoning.so_far(), Reasoning):
+            item = self._fields.item(is_streamed=not self._is_whole)
+            self._draft.end(self._reasoning, replace(part, item=item))
+            self._reasoning, self._fields = None, ReasoningFields()
+
+
+def _text_of(raw: Raw) -> str | None:
+    """Return the text of a content part, which may be a bare string."""
+    if part := decode_optional(raw, read.ChatCompletionTextPart):
+        return part.text if part.type in (None, "text", "output_text") else None
+    return text if isinstance(text := parse_json(raw), str) else None
