@@ -9,7 +9,7 @@ from math import log10
 from benchmarks.report import TIMES, figure, with_goals
 from benchmarks.results import Table
 
-_WIDTH, _LEFT, _RIGHT, _TOP, _STEP = 720, 330, 50, 62, 28
+_WIDTH, _LEFT, _RIGHT, _TOP, _STEP = 760, 350, 64, 62, 28
 _INK, _FAINT, _GRID = "#1f2328", "#59636e", "#d8dee4"
 _COLOURS = {"openai": "#2f6fbd", "LiteLLM": "#1a7f5a"}
 

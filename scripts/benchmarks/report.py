@@ -20,7 +20,9 @@ def with_goals(tables: Iterable[Table]) -> Iterator[tuple[Table, Case, Goal, flo
     for table in tables:
         for case in table.cases:
             if case.goal and case.goal.peer in case.samples:
-                yield table, case, case.goal, median(case.ratios(case.goal.peer))
+                # Rounded down, so that no ratio reads as a target that it missed.
+                ratio = int(median(case.ratios(case.goal.peer)) * 10) / 10
+                yield table, case, case.goal, ratio
 
 
 def summary(tables: Iterable[Table]) -> str:
@@ -35,7 +37,9 @@ def summary(tables: Iterable[Table]) -> str:
                 f"**{figure(ratio)}{TIMES}**",
                 f"{figure(min(ratios))} to {figure(max(ratios))}",
                 _verdict(ratio, goal.must),
-                _verdict(ratio, goal.aim),
+                _near_floor(case, goal.floor, goal.aim)
+                if goal.floor
+                else _verdict(ratio, goal.aim),
             ]
         )
     return _grid(["Work", "turnwire", "Beside", "Ratio", "Rounds", "Must", "Aim"], rows)
@@ -57,10 +61,14 @@ def _detail(table: Table) -> str:
     return _grid(["", *(case.name for case in table.cases)], rows)
 
 
-def _verdict(ratio: float, target: float | None) -> str:
-    if target is None:
-        return ""
+def _verdict(ratio: float, target: float) -> str:
     return f"{target:g}{TIMES} {'met' if ratio >= target else 'missed'}"
+
+
+def _near_floor(case: Case, floor: str, limit: float) -> str:
+    ratio = median(case.ratios("turnwire", floor))
+    verdict = "met" if ratio <= limit else "missed"
+    return f"{limit:g}{TIMES} the floor {verdict} ({figure(ratio)})"
 
 
 def _grid(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -34,11 +34,15 @@ class Effort:
 
 @dataclass(frozen=True)
 class Goal:
-    """How many times less than `peer` turnwire should take."""
+    """How many times less than `peer` turnwire should take.
+
+    With a `floor`, the aim is instead to take at most that many times what the floor takes.
+    """
 
     peer: str
     must: float
-    aim: float | None = None
+    aim: float
+    floor: str | None = None
 
 
 @dataclass

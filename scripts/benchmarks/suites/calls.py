@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from benchmarks import contestants as who
@@ -29,23 +30,29 @@ _EVERYONE = (
 def burst(arena: Arena, effort: Effort) -> list[Table]:
     script = Script(deltas=effort.size(1000))
     goal = Goal(who.OPENAI.name, must=4, aim=10)
-    cases = _cases(arena, effort, script, goal, effort.rounds, 1e6 / script.deltas)
+    cases = _cases(arena, effort, script, goal, 1e6 / script.deltas)
     return [Table("A streamed delta", "µs", list(cases))]
 
 
 def paced(arena: Arena, effort: Effort) -> list[Table]:
     script = Script(deltas=effort.size(300), gap_ms=2)
-    goal = Goal(who.OPENAI.name, must=2)
-    cases = _cases(arena, effort, script, goal, effort.long_rounds, 1e6 / script.deltas)
-    quotient = (who.TURNWIRE.name, who.FLOOR.name)
-    return [Table("A paced delta", "µs", list(cases), quotient)]
+    goal = Goal(who.OPENAI.name, must=2, aim=1.5, floor=who.FLOOR.name)
+    return [
+        Table("A paced delta", "µs", list(_cases(arena, effort, script, goal, 1e6 / script.deltas)))
+    ]
 
 
 def history(arena: Arena, effort: Effort) -> list[Table]:
-    script = Script(items=effort.size(200))
-    cases = _cases(arena, effort, script, Goal(who.OPENAI.name, must=8, aim=15), effort.rounds, 1e3)
-    quotient = (who.OPENAI.name, who.TURNWIRE_FRESH.name)
-    return [Table(f"Resending a history of {script.items} items", "ms", list(cases), quotient)]
+    script, peer = Script(items=effort.size(200)), who.OPENAI.name
+    resent = list(_cases(arena, effort, script, Goal(peer, must=8, aim=15), 1e3))
+    fresh = []
+    for case in resent:
+        ours = case.samples.pop(who.TURNWIRE_FRESH.name)
+        fresh.append(replace(case, samples={"turnwire": ours, peer: case.samples[peer]}))
+    return [
+        Table(f"A {script.items}-item history, resent", "ms", resent),
+        Table(f"A {script.items}-item history, first sent", "ms", fresh),
+    ]
 
 
 def cpu_per_call(arena: Arena, contestant: Contestant, job: Job, scale: float) -> float:
@@ -54,7 +61,7 @@ def cpu_per_call(arena: Arena, contestant: Contestant, job: Job, scale: float) -
 
 
 def _cases(
-    arena: Arena, effort: Effort, script: Script, goal: Goal, rounds: int, scale: float
+    arena: Arena, effort: Effort, script: Script, goal: Goal, scale: float
 ) -> Iterator[Case]:
     for endpoint, label in ENDPOINTS.items():
         for is_async in (False, True):
@@ -64,7 +71,9 @@ def _cases(
                 for contestant in _EVERYONE
                 if _takes_part(arena, contestant, job)
             }
-            yield run_case(f"{label}, {'async' if is_async else 'sync'}", goal, rounds, samplers)
+            yield run_case(
+                f"{label}, {'async' if is_async else 'sync'}", goal, effort.rounds, samplers
+            )
 
 
 def _takes_part(arena: Arena, contestant: Contestant, job: Job) -> bool:

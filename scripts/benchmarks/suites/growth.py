@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from benchmarks.arena import Arena
-from benchmarks.contestants import TURNWIRE
+from benchmarks.contestants import TURNWIRE_FRESH
 from benchmarks.results import Effort, Table, run_case
 from benchmarks.script import ARGUMENT_BYTES, ENDPOINTS, Script
 from benchmarks.suites.calls import cpu_per_call
@@ -29,7 +29,7 @@ def growth(arena: Arena, effort: Effort) -> list[Table]:
             job = Job(endpoint, script, is_streamed=not script.items, seconds=effort.seconds)
             jobs = {_SMALL: replace(job, script=_tenth(script)), _LARGE: job}
             samplers = {
-                size: partial(cpu_per_call, arena, TURNWIRE, sized, 1e3)
+                size: partial(cpu_per_call, arena, TURNWIRE_FRESH, sized, 1e3)
                 for size, sized in jobs.items()
             }
             cases.append(run_case(f"{work}, {label}", None, effort.long_rounds, samplers))
