@@ -20,15 +20,13 @@ def with_goals(tables: Iterable[Table]) -> Iterator[tuple[Table, Case, Goal, flo
     for table in tables:
         for case in table.cases:
             if case.goal and case.goal.peer in case.samples:
-                # Rounded down, so that no ratio reads as a target that it missed.
-                ratio = int(median(case.ratios(case.goal.peer)) * 10) / 10
-                yield table, case, case.goal, ratio
+                yield table, case, case.goal, _down(median(case.ratios(case.goal.peer)))
 
 
 def summary(tables: Iterable[Table]) -> str:
     rows = []
     for table, case, goal, ratio in with_goals(tables):
-        ratios = case.ratios(goal.peer)
+        ratios = list(map(_down, case.ratios(goal.peer)))
         rows.append(
             [
                 f"{table.title}: {case.name}",
@@ -59,6 +57,11 @@ def _detail(table: Table) -> str:
         ratios = (median(case.ratios(*table.quotient)) for case in table.cases)
         rows.append([" / ".join(table.quotient), *(f"**{figure(r)}{TIMES}**" for r in ratios)])
     return _grid(["", *(case.name for case in table.cases)], rows)
+
+
+def _down(ratio: float) -> float:
+    """Round down, so that no ratio reads as a target that it missed."""
+    return int(ratio * 10) / 10
 
 
 def _verdict(ratio: float, target: float) -> str:
