@@ -162,3 +162,9 @@
   add:
     message: {}
     detail: {}
+
+- name: a call sent back without its type
+  reason: Clients echo what Mistral sent them.
+  sides: [accept]
+  schemas: [ChatCompletionMessageToolCall]
+  optional: [type]

@@ -27,7 +27,7 @@
 
 - name: every effort
   reason: OpenAI's models have two more.
-  sides: [accept, emit]
+  sides: [accept]
   schemas: [ReasoningEffortEnum]
   values: [minimal, max]
 
@@ -191,3 +191,11 @@
   sides: [accept]
   schemas: [ReasoningItemParam]
   optional: [summary]
+
+- name: OpenAI's stored conversations and prompts
+  reason: They must be seen to be refused. Ignoring them would answer without the history.
+  sides: [accept]
+  schemas: [CreateResponseBody]
+  add:
+    conversation: {}
+    prompt: {}

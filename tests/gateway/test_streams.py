@@ -102,7 +102,7 @@ def test_a_quiet_stream_is_begun_and_kept_alive_with_events(start, door):
         heard.wait(20)
         return "At last"
 
-    with start(agent=agent, keep_alive=0.02).stream(door) as response:
+    with start(agent=agent, heartbeat=0.02).stream(door) as response:
         text = ""
         for piece in response.iter_text():
             text += piece

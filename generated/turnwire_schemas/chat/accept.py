@@ -159,7 +159,7 @@ class ChatCompletionMessageCustomToolCall(Struct, kw_only=True):
 
 class ChatCompletionMessageToolCall(Struct, kw_only=True):
     id: str
-    type: Literal["function"]
+    type: Literal["function"] | None = None
     function: ChatCompletionMessageToolCallFunction
     extra_content: dict[str, JsonValue] | None = None
 

@@ -262,6 +262,8 @@ class CreateResponseBody(Struct, kw_only=True):
     service_tier: str | None = None
     top_logprobs: int | None = None
     user: str | None = None
+    conversation: JsonValue = None
+    prompt: JsonValue = None
 
 
 AssistantMessageItemParamContentItem: TypeAlias = OutputTextContentParam | RefusalContentParam

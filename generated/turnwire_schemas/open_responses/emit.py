@@ -100,7 +100,7 @@ class OutputTokensDetails(TypedDict):
     reasoning_tokens: int
 
 
-ReasoningEffortEnum: TypeAlias = Literal["none", "low", "medium", "high", "xhigh", "minimal", "max"]
+ReasoningEffortEnum: TypeAlias = Literal["none", "low", "medium", "high", "xhigh"]
 ReasoningSummaryEnum: TypeAlias = Literal["concise", "detailed", "auto"]
 
 

@@ -105,7 +105,8 @@ def make_plan(setup: Setup, question: Question, *, stream: bool) -> Plan:
     dialect = exchange.dialect(route)
     turns = repair(question.messages, origin, dialect, refused, notices, question.memo)
     if not (turns or options.get("system") or options.get("responses_params")):
-        raise ConversionError("There is nothing to send. Add a message to the conversation.")
+        cause = ": each message is empty, or a result without its call" if question.messages else ""
+        raise ConversionError(f"There is nothing to send{cause}. Add a user's message.")
     prompt = Prompt(
         route=route,
         turns=turns,

@@ -17,7 +17,7 @@ from turnwire._endpoints.replay import Replay
 from turnwire._endpoints.settled import Settled
 from turnwire._endpoints.turns import Answer, AssistantTurn, Turn, UserTurn
 from turnwire._vocabulary.errors import ConversionError
-from turnwire._vocabulary.json_text import parse_json
+from turnwire._vocabulary.json_text import is_json_object
 from turnwire._vocabulary.memo import Memo
 from turnwire._vocabulary.messages import (
     AssistantMessage,
@@ -177,7 +177,7 @@ class _History:
             why = "the model made up one that no tool can have"
             self._notices.add("call_name_replaced", "The name in a call was respelt", why)
             call = replace(call, name=re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "_")
-        if call.kind == "function" and not _is_object(call.arguments):
+        if call.kind == "function" and not is_json_object(call.arguments):
             why = "they are not a JSON object"
             self._notices.add("arguments_replaced", "A call's arguments were sent as {}", why)
             call = replace(call, arguments="{}")
@@ -190,10 +190,3 @@ class _History:
     def _drop_empty(self) -> None:
         why = "it has nothing to send"
         self._notices.add("empty_message_dropped", "A message was left out", why)
-
-
-def _is_object(arguments: str) -> bool:
-    try:
-        return isinstance(parse_json(arguments, allow_nan=False), dict)
-    except ValueError:
-        return False

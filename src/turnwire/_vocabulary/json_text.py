@@ -34,6 +34,13 @@ def parse_object(text: str | bytes | msgspec.Raw) -> dict[str, object]:
     return value
 
 
+def is_json_object(text: str) -> bool:
+    try:
+        return isinstance(parse_json(text, allow_nan=False), dict)
+    except ValueError:
+        return False
+
+
 def mend_surrogates(text: str) -> str:
     """Join the halves of surrogate pairs, and turn lone ones into U+FFFD."""
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")

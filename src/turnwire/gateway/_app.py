@@ -107,10 +107,10 @@ class Gateway:
             self._running -= 1
 
     async def _answer(self, http: HttpRequest, send: Send, scope: str, visit: Visit) -> None:
-        door, keep_alive = self._doors[visit.route], self._settings["keep_alive"]
+        door, heartbeat = self._doors[visit.route], self._settings["heartbeat"]
         request, writer = await door.read(await self._read_body(http), scope, visit)
         events = self._handler.handle(request, scope, http.headers.get(SESSION_HEADER), visit)
-        relay = Relay(writer, visit, send, stream=request.stream, keep_alive=keep_alive)
+        relay = Relay(writer, visit, send, stream=request.stream, heartbeat=heartbeat)
         await relay.run(events, http.receive)
 
     async def _read_body(self, http: HttpRequest) -> bytes:

@@ -17,7 +17,7 @@ from turnwire.gateway._failure import Failure, invalid, missing
 
 T = TypeVar("T")
 
-_VALUES_PER_ITEM = 100
+_VALUES_PER_ITEM = 20
 _FAULT = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$([^`]*)`)?", re.DOTALL)
 _MISSING = re.compile(r"Object missing required field `(\w+)`")
 

@@ -40,7 +40,7 @@ class Writer(Protocol):
 
     def feed(self, event: Event) -> None: ...
 
-    def keep_alive(self) -> None: ...
+    def heartbeat(self) -> None: ...
 
     async def finish(self, reply: Reply) -> None: ...
 
@@ -59,6 +59,7 @@ def cut_short(reply: Reply) -> Literal["max_output_tokens", "content_filter", "u
         return "max_output_tokens"
     if reply.stop_reason is StopReason.REFUSAL and reply.refusal is None:
         return "content_filter"
-    # Chat servers have many words for a plain end. On Responses, only an incomplete one is unknown.
-    is_unknown = reply.stop_reason is StopReason.UNKNOWN and reply.endpoint == "responses"
+    # Chat servers have many words for a plain end, but with calls a plain end is `tool_use`.
+    is_early = reply.endpoint == "responses" or reply.tool_calls
+    is_unknown = reply.stop_reason is StopReason.UNKNOWN and is_early
     return "unknown" if is_unknown else None

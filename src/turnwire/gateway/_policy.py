@@ -19,8 +19,17 @@ _HOST = r"(?P<host>[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::(?P<port>[0-9]{1,5}))?"
 _URL = re.compile(rf"(?P<scheme>https?)://{_HOST}(?:[/?#][^\x00-\x20\x7f\\]*)?", re.I | re.A)
 _PORTS = {"http": "80", "https": "443"}
 _ID_KEYS = frozenset(
-    {"file_id", "file_ids", "vector_store_ids", "container", "container_id", "skill_id"}
+    {
+        "file_id",
+        "file_ids",
+        "vector_store_ids",
+        "container",
+        "container_id",
+        "skill_id",
+        "tunnel_id",
+    }
 )
+_MOST_ESCAPES = 100_000  # decoding takes about 250 bytes of memory for each
 _URL_KEYS = frozenset({"server_url", "image_url", "file_url"})
 
 
@@ -42,6 +51,8 @@ class Policy:
     ) -> Image:
         self.check_taken("images", at)
         self._check_url(url, at)
+        if url.startswith("data:image/jpg;"):  # a common misspelling
+            url = url.replace("jpg", "jpeg", 1)
         if media_types.of_data_url(url) not in (None, *media_types.IMAGE_TYPES):
             raise invalid(at, f"{at} is not a PNG, JPEG, GIF or WebP image.", "invalid_image")
         return Image(url, detail=detail)
@@ -60,6 +71,9 @@ class Policy:
         if kind == media_types.PDF_TYPE:
             return Pdf(data, name=name)
         header, _, payload = data.partition(",") if kind is not None else (";base64", "", data)
+        if payload.count("%") > _MOST_ESCAPES:
+            message = f"{at} has over {_MOST_ESCAPES} percent escapes. Send it as base64."
+            raise invalid(at, message, "invalid_file")
         try:
             content = unquote_to_bytes(payload)
             if header.lower().endswith(";base64"):
@@ -96,7 +110,17 @@ class Policy:
                     self.check_upstream_id(where)
                 elif key in _URL_KEYS and is_sent and entry is not None:
                     self._check_url(str(entry), where)
+                elif key == "tools" and is_sent and isinstance(entry, list):
+                    self._check_nested_tools(entry, where)
                 self.check_raw(entry, where, is_sent=is_sent)
+
+    def _check_nested_tools(self, tools: list[object], at: str) -> None:
+        """Some items load further tools, which must be allowed like those of the request."""
+        allowed = (None, "function", "custom", "namespace", *self.hosted_tools)
+        for position, tool in enumerate(tools):
+            if isinstance(tool, dict) and tool.get("type") not in allowed:
+                where = f"{at}[{position}]"
+                raise invalid(where, f"{where} is a hosted tool that this gateway does not allow.")
 
     def _check_url(self, url: str, at: str) -> None:
         if media_types.of_data_url(url) is not None:

@@ -44,13 +44,13 @@ async def send_failure(send: Send, visit: Visit, failure: Failure) -> None:
 
 class Relay:
     def __init__(
-        self, writer: Writer, visit: Visit, send: Send, *, stream: bool, keep_alive: float
+        self, writer: Writer, visit: Visit, send: Send, *, stream: bool, heartbeat: float
     ) -> None:
         self._writer = writer
         self._visit = visit
         self._send = send
         self._is_stream = stream
-        self._keep_alive = keep_alive
+        self._heartbeat = heartbeat
         self._loop = asyncio.get_running_loop()
         self._is_committed = self._is_over = self._has_hung_up = False
         self._whole: object = None
@@ -64,7 +64,7 @@ class Relay:
         pump = self._loop.create_task(self._pump(events))
         watch = self._loop.create_task(self._watch(receive, pump))
         if self._is_stream:
-            due = self._visit.started + min(self._keep_alive, _COMMIT_SECONDS)
+            due = self._visit.started + min(self._heartbeat, _COMMIT_SECONDS)
             self._timer = self._loop.call_later(due - monotonic(), self._break_silence)
         try:
             await self._deliver()
@@ -171,14 +171,14 @@ class Relay:
             self._writer.fail(failure)
 
     def _break_silence(self) -> None:
-        wait = self._last_sent + self._keep_alive - monotonic()
+        wait = self._last_sent + self._heartbeat - monotonic()
         if not self._is_over and (wait <= 0 or not self._is_committed):
             if not self._is_committed:
                 self._commit()
             elif not self._writer.out:
-                self._writer.keep_alive()
+                self._writer.heartbeat()
             self._wake()
-        delay = wait if wait > 0 else self._keep_alive
+        delay = wait if wait > 0 else self._heartbeat
         self._timer = self._loop.call_later(delay, self._break_silence)
 
     def _wake(self) -> None:

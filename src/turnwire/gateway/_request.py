@@ -42,6 +42,8 @@ class Toolset:
             raise invalid(
                 "tool_choice", 'tool_choice must be "auto", "none", "required" or a tool.'
             )
+        if mode == "required" and not (self.own or self.hosted):
+            raise invalid("tool_choice", 'tool_choice is "required", but no tool can be used.')
         self.choice = mode
 
     def force(self, name: str) -> None:

@@ -19,6 +19,7 @@ import uvicorn
 from turnwire._vocabulary.errors import ConfigError
 from turnwire.gateway._app import Gateway
 from turnwire.gateway._failure import Failure
+from turnwire.gateway._protocol import DecliningHttp2
 from turnwire.gateway._settings import ServeSettings
 from turnwire.gateway._visit import log
 
@@ -39,6 +40,7 @@ def serve(settings: ServeSettings, announce: Callable[[str], None]) -> None:
         factory=not is_alone,
         workers=settings["workers"],
         interface="asgi3",
+        http=DecliningHttp2,
         ws="none",
         lifespan="on",
         log_config=None,

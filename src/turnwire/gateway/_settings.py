@@ -31,7 +31,7 @@ class Settings(TypedDict, total=False):
         store_ttl: Seconds for which state is kept after its last use.
         seal_key: The secret that seals reasoning. By default one is made and kept in the store.
         reasoning_events: `"openai"` names them `response.reasoning_text.*`.
-        keep_alive: Seconds of quiet after which a stream gets a sign of life.
+        heartbeat: Seconds of quiet after which a stream gets a sign of life.
         max_depth: How deeply a request's JSON may nest.
         max_items: Input items, messages, parts or tools in one list.
         max_concurrent: Requests in progress in one process.
@@ -57,7 +57,7 @@ class Settings(TypedDict, total=False):
     store_ttl: _Seconds
     seal_key: Annotated[str, Meta(min_length=32)]
     reasoning_events: Literal["standard", "openai"]
-    keep_alive: _Seconds
+    heartbeat: _Seconds
     max_body_bytes: _Count
     max_depth: Annotated[int, Meta(ge=8, le=200)]
     max_items: _Count
@@ -88,7 +88,7 @@ DEFAULTS: ServeSettings = {
     "allow_upstream_ids": False,
     "store_ttl": 24 * 3600.0,
     "reasoning_events": "standard",
-    "keep_alive": 10.0,
+    "heartbeat": 10.0,
     "max_body_bytes": 32 * 1024 * 1024,
     "max_depth": 100,
     "max_items": 10_000,
@@ -108,7 +108,7 @@ FILE_KEYS: Mapping[str, str] = {
     "gateway.http.host": "host",
     "gateway.http.port": "port",
     "gateway.http.workers": "workers",
-    "gateway.http.keep_alive": "keep_alive",
+    "gateway.http.heartbeat": "heartbeat",
     "gateway.http.shutdown_timeout": "shutdown_timeout",
     "gateway.tokens": "tokens",
     "gateway.agent": "agent",

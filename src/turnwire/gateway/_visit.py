@@ -50,9 +50,9 @@ class Visit:
         self._headers |= failure.headers
 
     def report(self, explained: BoundedSet) -> None:
-        """Write the line. A notice is spelt out the first time that it occurs."""
+        """Write the line. Each cause of a notice is spelt out the first time that it occurs."""
         for notice in self.notices[:20]:
-            if explained.add(hash(notice)):
+            if explained.add(hash((notice.code, notice.why))):
                 log.warning("%s [%s]", notice, notice.code)
         if not log.isEnabledFor(logging.INFO):
             return

@@ -12,7 +12,7 @@ from turnwire._endpoints.chat.reasoning import signature_item
 from turnwire._endpoints.draft import Draft, OpenPart
 from turnwire._endpoints.exchange import arguments_text
 from turnwire._vocabulary.errors import ProtocolError
-from turnwire._vocabulary.json_text import JsonObject, parse_object
+from turnwire._vocabulary.json_text import JsonObject, is_json_object
 from turnwire._vocabulary.parts import Reasoning, ToolCall
 from turnwire._vocabulary.tools import ToolSpec
 from turnwire_schemas.chat.read import ChatCompletionMessageToolCall
@@ -62,12 +62,9 @@ class _Call:
         ends = self.pieces and self.pieces[-1].rstrip().endswith("}")
         if not ends or self.false_ends > _MOST_FALSE_ENDS:
             return False
-        try:
-            parse_object("".join(self.pieces))
-        except ValueError:
-            self.false_ends += 1
-            return False
-        return True
+        is_whole = is_json_object("".join(self.pieces))
+        self.false_ends += not is_whole
+        return is_whole
 
     def _is_whole_before(self, piece: str) -> bool:
         return piece.lstrip().startswith("{") and self.is_whole()

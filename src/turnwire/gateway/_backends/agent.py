@@ -14,6 +14,7 @@ from pkgutil import resolve_name
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.messages import SystemMessage, ToolResult, UserMessage
+from turnwire._vocabulary.options import OutputSchema
 from turnwire.gateway._agent import Agent, AgentRequest, taken_by
 from turnwire.gateway._backends import Events, leave_out_hosted_tools
 from turnwire.gateway._backends.agent_output import AgentOutput
@@ -79,8 +80,7 @@ class AgentBackend:
                 while (value := await thread.run(step)) is not _END:
                     yield value
             else:
-                for value in result if isinstance(result, list | tuple) else [result]:
-                    yield value
+                yield result
         finally:
             thread.end(getattr(result, "close", None) if isinstance(result, Iterator) else None)
             if isinstance(result, AsyncIterable) and hasattr(result, "aclose"):
@@ -118,6 +118,8 @@ def _agent_request(request: Request, session_key: str) -> AgentRequest:
     system = "\n\n".join(filter(None, [request.instructions, *prompts]))
     messages = [entry for entry in request.messages if not isinstance(entry, SystemMessage)]
     options = request.options.copy()
+    if request.json_mode:
+        options["output_schema"] = OutputSchema({"type": "object"})
     if request.tools.choice:
         options["tool_choice"] = request.tools.choice
     for position in reversed(range(len(messages))):

@@ -72,6 +72,8 @@ class AgentOutput:
                 self._own_calls.pop(value.call.id, None)
             case Event():
                 pass
+            case list() | tuple():
+                return [event for entry in value for event in self.add(entry)]
             case _:
                 raise TypeError(
                     f"An agent cannot answer with a {type(value).__name__}. Return or yield text, "

@@ -92,4 +92,6 @@ def _refusal(error: InvalidRequestError, message: str, address: Address) -> Fail
 def _retold(text: str, address: Address) -> str:
     own = rf"(?<![a-z0-9]){re.escape(address.hostname)}(?![a-z0-9])(:\d+)?"
     port = rf"(?:(?<=:)|(?<=port )|(?<=port=)){address.port}\b"
+    if address.path.strip("/") not in ("", "v1"):  # some proxies put the account there
+        text = text.replace(address.path, "[upstream]")
     return re.sub(f"{_PRIVATE}|{own}|{port}", "[upstream]", text, flags=re.IGNORECASE)

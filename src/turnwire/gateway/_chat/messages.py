@@ -106,7 +106,8 @@ class MessageReader:
         if message.refusal:
             yield Refusal(message.refusal)
         calls = accept.CHAT_COMPLETION_MESSAGE_TOOL_CALLS_ITEM
-        for call, _ in self._members(message.tool_calls, calls, f"{at}.tool_calls"):
+        for raw, call_at in each(message.tool_calls, f"{at}.tool_calls", self._limit):
+            call = member(raw, calls, call_at, "function")
             if isinstance(call, accept.ChatCompletionMessageToolCall):
                 yield ToolCall(call.id, call.function.name, call.function.arguments)
             else:

@@ -65,7 +65,7 @@ class CompletionWriter:
     def begin(self) -> None:
         self._write({"role": "assistant", "content": ""})
 
-    def keep_alive(self) -> None:
+    def heartbeat(self) -> None:
         self._write({})
 
     def feed(self, event: Event) -> None:

@@ -9,6 +9,7 @@ from typing import assert_never
 
 from msgspec import Raw
 
+from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.messages import (
     AssistantMessage,
     Message,
@@ -122,7 +123,9 @@ class InputReader:
             return self._visit.notice("reasoning_dropped", "Reasoning was left out", why, remedy)
         text = "".join(entry.text for entry in item.content or ())
         summary = tuple(entry.text for entry in item.summary or ())
-        return self._said.append(replace(part, text=text, summary=summary))
+        return self._said.append(
+            replace(part, text=text or part.text, summary=summary or part.summary)
+        )
 
     def _read_hosted(self, kind: str, raw: Raw, at: str) -> None:
         found = _HOSTED_ITEM.fullmatch(kind) if len(kind) <= 64 else None
@@ -139,7 +142,11 @@ class InputReader:
         else:
             from turnwire._endpoints.responses.pending import pending_id
 
-            self._said.append(OpaqueItem(type=kind, item=item, pending_id=pending_id(raw, kind)))
+            try:
+                waits_for = pending_id(raw, kind)
+            except ProtocolError:
+                raise missing(f"{at}.{'call_id' if kind.endswith('_call') else 'id'}") from None
+            self._said.append(OpaqueItem(type=kind, item=item, pending_id=waits_for))
 
     def _shown(self, content: str | list[Raw], at: str) -> list[Part] | None:
         """Return a user's or tool's parts, or None if one is a file id, which has no such form."""

@@ -25,6 +25,10 @@ def read_request(
     model = model_name(wire.model)
     if wire.background:
         raise unsupported("background", "There is no background mode. Use stream instead.")
+    if wire.conversation:
+        raise unsupported("conversation", "Send the history, or use previous_response_id.")
+    if wire.prompt:
+        raise unsupported("prompt", "There are no stored prompts. Send instructions instead.")
     if wire.input in (None, []) and not wire.previous_response_id:
         raise missing("input")
     if wire.top_logprobs or _LOGPROBS in (wire.include or ()):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 def first_resource(wire: accept.CreateResponseBody, request: Request) -> emit.ResponseResource:
     reasoning = wire.reasoning
+    effort = reasoning.effort if reasoning else None
     return {
         "id": new_id("resp_"),
         "object": "response",
@@ -39,7 +40,11 @@ def first_resource(wire: accept.CreateResponseBody, request: Request) -> emit.Re
         "frequency_penalty": wire.frequency_penalty or 0.0,
         "top_logprobs": 0,
         "temperature": 1.0 if wire.temperature is None else wire.temperature,
-        "reasoning": {"effort": reasoning.effort, "summary": reasoning.summary}
+        "reasoning": {
+            # The standard has no name for these two.
+            "effort": None if effort == "minimal" or effort == "max" else effort,
+            "summary": reasoning.summary,
+        }
         if reasoning
         else None,
         "usage": None,

@@ -10,12 +10,12 @@ from __future__ import annotations
 import hmac
 import os
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from turnwire._vocabulary.json_text import JsonObject, dump_json, parse_object
-from turnwire._vocabulary.parts import Origin, Reasoning
+from turnwire._vocabulary.json_text import dump_json, parse_object
+from turnwire._vocabulary.parts import Reasoning
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -32,7 +32,10 @@ class Seal:
 
     def close(self, part: Reasoning) -> str:
         origin = part.origin and {"endpoint": part.origin.endpoint, "host": part.origin.host}
-        salt, plain = os.urandom(_SALT_BYTES), dump_json({"origin": origin, "item": part.item})
+        # An agent's own reasoning has no item, and is only its words.
+        words = {} if part.item else {"text": part.text, "summary": part.summary}
+        plain = dump_json({"origin": origin, "item": part.item, **words})
+        salt = os.urandom(_SALT_BYTES)
         sealed = self._cipher(salt).encrypt(_NONCE, plain, self._binding)
         return _PREFIX + urlsafe_b64encode(salt + sealed).decode()
 
@@ -47,8 +50,7 @@ class Seal:
             held = parse_object(self._cipher(salt).decrypt(_NONCE, sealed, self._binding))
         except (InvalidTag, ValueError):
             return None
-        origin = msgspec.convert(held["origin"], Origin) if held["origin"] else None
-        return Reasoning(item=cast("JsonObject", held["item"]), origin=origin)
+        return msgspec.convert(held, Reasoning)
 
     def _cipher(self, salt: bytes) -> AESGCM:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM

@@ -12,6 +12,7 @@ from time import time
 from typing import TYPE_CHECKING
 
 from turnwire._vocabulary.events import Event, PartEnd, PartStart
+from turnwire._vocabulary.json_text import is_json_object
 from turnwire._vocabulary.parts import OpaqueItem, Part, Text, ToolCall
 from turnwire._vocabulary.reply import Reply
 from turnwire.gateway._door import cut_short
@@ -63,16 +64,16 @@ class ResponseWriter:
         await self._store(reply)
         parts = list(filter(self._is_shown, reply.message.parts))
         for count, part in enumerate(parts, start=1):
-            status = _last_status(reply) if count == len(parts) else "completed"
+            status = _status(part, reply, is_last=count == len(parts))
             self._output.append(output_item(part, item_id(part), status, self._seal))
         return self._finished(reply)
 
     def begin(self) -> None:
         response = self._resource
         self._frames.write({"type": "response.created", "sequence_number": 0, "response": response})
-        self.keep_alive()
+        self.heartbeat()
 
-    def keep_alive(self) -> None:
+    def heartbeat(self) -> None:
         response: emit.ResponseResource = {**self._resource, "output": self._output}
         self._frames.write(
             {"type": "response.in_progress", "sequence_number": 0, "response": response}
@@ -96,7 +97,7 @@ class ResponseWriter:
     async def finish(self, reply: Reply) -> None:
         await self._store(reply)
         while self._queue:
-            self._close_head("completed" if len(self._queue) > 1 else _last_status(reply))
+            self._close_head(_status(self._queue[0].end, reply, is_last=len(self._queue) == 1))
         response = self._finished(reply)
         if response["status"] == "completed":
             self._frames.write(
@@ -143,12 +144,12 @@ class ResponseWriter:
         self._advance()
 
     def _advance(self) -> None:
-        """The last item stays open, since only the reply tells whether it was cut off."""
+        """An item that may have been cut off, as the last always may, waits for the reply."""
         queue = self._queue
         while len(queue) > 1:
             # On Chat a text ends only with the stream, and the calls after it should not wait.
             gives_way = isinstance(queue[0].start, Text) and isinstance(queue[-1].start, ToolCall)
-            if queue[0].end is None and not gives_way:
+            if (queue[0].end is None and not gives_way) or _may_be_cut(queue[0].end):
                 return
             self._close_head("completed")
 
@@ -204,5 +205,11 @@ class ResponseWriter:
         }
 
 
-def _last_status(reply: Reply) -> emit.MessageStatus:
-    return "incomplete" if cut_short(reply) else "completed"
+def _status(part: Part | None, reply: Reply, *, is_last: bool) -> emit.MessageStatus:
+    return "incomplete" if cut_short(reply) and (is_last or _may_be_cut(part)) else "completed"
+
+
+def _may_be_cut(part: Part | None) -> bool:
+    if not isinstance(part, ToolCall) or part.kind != "function":
+        return False
+    return not is_json_object(part.arguments)

@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from time import sleep, time
+from time import monotonic, sleep, time
 from typing import TypeVar
 
 from turnwire.gateway._store.interface import Record, StoreError
@@ -85,11 +85,14 @@ class SqliteStore:
         await asyncio.wrap_future(self._thread.submit(disconnect))
 
     async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        return await asyncio.wrap_future(self._thread.submit(self._transact, work))
+        return await asyncio.wrap_future(self._thread.submit(self._transact, work, monotonic()))
 
-    def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    def _transact(self, work: Callable[[sqlite3.Connection], T], queued: float) -> T:
         try:
             self._connection = self._connection or self._connect()
+            # Time in the queue counts, or the waits for a locked file would add up.
+            left = max(_BUSY_SECONDS - (monotonic() - queued), 0.05)
+            self._connection.execute(f"PRAGMA busy_timeout = {int(left * 1000)}")
             with self._connection:
                 return work(self._connection)
         except (sqlite3.Error, OSError) as error:
