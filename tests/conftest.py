@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +12,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A shell's background jobs ignore Ctrl-C, and would pass that on to the programs that we test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
