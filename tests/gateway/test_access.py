@@ -184,7 +184,7 @@ def test_hosted_tools_are_left_out_with_a_notice(over, caplog):
     [sent] = gateway.upstream.requests
     assert [tool["type"] for tool in sent.body["tools"]] == ["function"]
     assert len(sent.body["input"]) == 2
-    wait_until(lambda: "The hosted tool 'web_search' was left out" in caplog.text)
+    wait_until(lambda: "Hosted tools ('mcp', 'web_search') were left out" in caplog.text)
 
 
 def test_an_allowed_hosted_tool_works_where_there_is_one(over, stream):

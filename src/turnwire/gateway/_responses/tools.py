@@ -41,12 +41,13 @@ def read_tools(wire: accept.CreateResponseBody, around: Surroundings, visit: Vis
                 tools.add(_spec(nested, tool, inner_at), inner_at)
         else:
             tools.add(_spec(tool, None, at), at)
-    for kind in left_out:
+    if left_out:
+        names = ", ".join(repr(kind[:64]) for kind in sorted(left_out)[:10])
         visit.notice(
             "tool_dropped",
-            f"The hosted tool {kind[:64]!r} was left out",
-            "it would run on the account that all tokens share",
-            "To allow it, add it to gateway.allow.hosted_tools.",
+            f"Hosted tools ({names}) were left out",
+            "they would run on the account that all tokens share",
+            "To allow one, add it to gateway.allow.hosted_tools.",
         )
     if is_given(wire.tool_choice):
         _choose(wire.tool_choice, tools, left_out, limit)
