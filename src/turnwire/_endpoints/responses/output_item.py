@@ -53,7 +53,7 @@ class OutputItem:
             if call.id and call.name:
                 self._start_call(call)
         elif self.type != "message":
-            self._start_opaque(raw)
+            self._start_opaque(self._opaque(raw))
 
     def write_text(self, text: str) -> None:
         if self.text is None and text:
@@ -98,8 +98,8 @@ class OutputItem:
         elif self.type in CALL_TYPES:
             self._finish_call(raw)
         elif raw := raw or self.added:
-            opened = self._start_opaque(raw)
-            item = OpaqueItem(type=self.type, item=parse_object(raw), origin=self._draft.origin)
+            item = self._opaque(raw)
+            opened = self._start_opaque(item)
             opened.part = replace(item, pending_id=pending_id(raw, self.type))
             # Until the response ends, the server may yet answer the item itself.
             if opened.part.pending_id is None:
@@ -207,9 +207,11 @@ class OutputItem:
             self._main.write("".join(self._early_arguments))
         return self._main
 
-    def _start_opaque(self, raw: Raw) -> OpenPart:
+    def _opaque(self, raw: Raw) -> OpaqueItem:
+        return OpaqueItem(type=self.type, item=parse_object(raw), origin=self._draft.origin)
+
+    def _start_opaque(self, item: OpaqueItem) -> OpenPart:
         if self._main is None:
-            item = OpaqueItem(type=self.type, item=parse_object(raw), origin=self._draft.origin)
             self._main = self._draft.start(item, self.position)
         return self._main
 
