@@ -31,6 +31,10 @@ class Address:
         """Return an endpoint's URL without the query, which may hold a key."""
         return f"{self.scheme}://{self.host}{self.path}{endpoint_path}"
 
+    def request_url(self, endpoint_path: str) -> str:
+        """Return the URL to call, with the query. It is never to be shown."""
+        return self.url(endpoint_path) + (f"?{self.query}" if self.query else "")
+
     def is_same_server(self, other: Address) -> bool:
         return (self.scheme, self.host) == (other.scheme, other.host)
 

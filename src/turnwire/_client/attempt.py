@@ -94,15 +94,9 @@ class Attempt:
                         break
         except Exception as failure:
             self.fail(failure)
-        events = self.take_events()
-        return events if cancel is None else takewhile(lambda _: not cancel.cancelled, events)
-
-    def take_events(self) -> list[Event]:
-        events = self.draft.events.copy()
-        if events:
-            self.draft.events.clear()
+        if events := self.draft.take_events():
             self.has_spoken = True
-        return events
+        return events if cancel is None else takewhile(lambda _: not cancel.cancelled, events)
 
     def fail(self, failure: Exception) -> None:
         self.is_reading = False

@@ -65,9 +65,9 @@ class Call:
 
     def begin(self, key: object) -> Attempt:
         setup, plan, options = self._setup, self._plan, self._question.options
-        address, timeout = setup.address, options.get("timeout") or DEFAULT_TIMEOUT
+        timeout = options.get("timeout") or DEFAULT_TIMEOUT
         request = HttpRequest(
-            url=address.url(plan.exchange.path) + (f"?{address.query}" if address.query else ""),
+            url=setup.address.request_url(plan.exchange.path),
             headers=setup.headers(key, self._extra_headers, stream=plan.prompt.stream),
             body=plan.body,
             connect_timeout=min(timeout, _CONNECT_TIMEOUT),
@@ -90,7 +90,7 @@ class Call:
             if self._on_reply is not None:
                 self._on_reply(self.reply)
             self._setup.report(attempt.draft.notices)
-            return [*attempt.take_events(), ReplyEnd(self.reply)]
+            return [*attempt.draft.take_events(), ReplyEnd(self.reply)]
 
         complete_error(error, attempt, self._plan.origin.endpoint, self._setup.address)
         error.partial = self.partial()

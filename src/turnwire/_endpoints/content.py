@@ -52,9 +52,7 @@ def _attachment(part: Part) -> Content:
                 f"A document of type {part.media_type!r} cannot be sent. Convert it to text, or "
                 "use Pdf for a PDF."
             )
-        case Image() | Pdf() if (
-            not part.url[:8].lower().startswith(("http://", "https://", "data:"))
-        ):
+        case Image() | Pdf() if not media_types.is_url(part.url):
             raise ConversionError(
                 f"{part!r} does not hold a web or data: URL. Use attach() for files and bytes."
             )

@@ -135,6 +135,12 @@ class Draft:
                 self.events += self._speakers[0].out
                 self._speakers[0].out = self.events
 
+    def take_events(self) -> list[Event]:
+        """Return the events since the last time. Open parts keep writing to the same list."""
+        events = self.events.copy()
+        self.events.clear()
+        return events
+
     @property
     def has_calls(self) -> bool:
         """Whether anything waits for the client."""

@@ -36,7 +36,7 @@ def attach(
     """
     if isinstance(source, bytes):
         return _from_bytes(source, name, media_type)
-    if isinstance(source, str) and source[:8].lower().startswith(("http://", "https://", "data:")):
+    if isinstance(source, str) and media_types.is_url(source):
         return _from_url(source, name, media_type)
     path = Path(source)
     try:

@@ -20,6 +20,11 @@ def is_text(media_type: str) -> bool:
     return family == "text" or subtype.rpartition("+")[2].removeprefix("x-") in _TEXT_SUBTYPES
 
 
+def is_url(text: str) -> bool:
+    """Whether text is a web or `data:` URL, the kinds that a model's server can be given."""
+    return text[:8].lower().startswith(("http://", "https://", "data:"))
+
+
 def of_data_url(url: str) -> str | None:
     """Return the media type of a `data:` URL, or None for any other URL."""
     return essence(url[5:200].partition(",")[0]) if url[:5].lower() == "data:" else None

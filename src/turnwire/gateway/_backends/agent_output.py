@@ -79,7 +79,7 @@ class AgentOutput:
                     f"An agent cannot answer with a {type(value).__name__}. Return or yield text, "
                     "events, parts, a Reply or a Usage."
                 )
-        return self._take()
+        return self._draft.take_events()
 
     def finish(self) -> list[Event]:
         draft = self._draft
@@ -92,12 +92,7 @@ class AgentOutput:
             draft.stop_reason = StopReason.TOOL_USE if draft.has_calls else StopReason.END_TURN
         message = draft.message()
         reply = Reply(message=message, endpoint="responses", model=self._model, usage=draft.usage)
-        return [*self._take(), ReplyEnd(reply)]
-
-    def _take(self) -> list[Event]:
-        events = self._draft.events.copy()
-        self._draft.events.clear()
-        return events
+        return [*draft.take_events(), ReplyEnd(reply)]
 
     def _is_for_client(self, part: Part) -> bool:
         if isinstance(part, ToolCall):

@@ -80,7 +80,7 @@ class UpstreamBackend:
         import httpx
 
         address = self._address
-        url = address.url("/models") + (f"?{address.query}" if address.query else "")
+        url = address.request_url("/models")
         try:
             async with httpx.AsyncClient(timeout=10) as http:
                 response = await http.get(url, headers=self._headers)
