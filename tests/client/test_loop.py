@@ -84,6 +84,19 @@ def test_a_tool_error_goes_back_to_the_model(way):
     assert way.results() == [("a", "Error: No such city.")]
 
 
+def test_an_async_tool_that_raises_a_tool_error_runs_once(way, ran):
+    @tool
+    async def charge() -> str:
+        ran.append("charged")
+        raise ToolError("The receipt was not sent.")
+
+    conversation = Conversation(["Pay."])
+    way.server.add(Call("charge", {}), "Done")
+    way.run(conversation, tools=[charge])
+    assert ran == ["charged"]
+    assert sum(isinstance(message, ToolResult) for message in conversation.messages) == 1
+
+
 def test_another_exception_reaches_the_caller_and_not_the_vendor(way, note, ran):
     failures = [RuntimeError("password hunter2")]
 

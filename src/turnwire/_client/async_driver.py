@@ -113,7 +113,8 @@ async def _run_together(jobs: list[Job], token: CancelToken | None) -> AsyncGene
 async def _run(job: Job) -> None:
     if job.is_async:
         with job.running():
-            return job.succeed(await _resolve(job.invoke()))
+            job.succeed(await _resolve(job.invoke()))
+        return
 
     # A tool that still waits for a thread at a cancel must stay unanswered, and never start.
     turn: Future[None] = Future()
@@ -125,7 +126,7 @@ async def _run(job: Job) -> None:
             raise RuntimeError("The tool raised StopIteration.") from error
 
     with job.running(has_begun=lambda: not turn.cancel()):
-        return job.succeed(await _resolve(await asyncio.to_thread(invoke)))
+        job.succeed(await _resolve(await asyncio.to_thread(invoke)))
 
 
 async def _stop(tasks: list[asyncio.Task[None]]) -> None:
