@@ -28,7 +28,7 @@ with atheris.instrument_imports(include=["turnwire"]):
     # These are otherwise loaded at first use, too late to be instrumented.
     import turnwire._endpoints.chat
     import turnwire._endpoints.responses
-    import turnwire._transport.failures
+    import turnwire._transport.failures.classification
     from turnwire._transport.sse import SseDecoder
 
 T = TypeVar("T")

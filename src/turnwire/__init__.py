@@ -9,6 +9,7 @@ from turnwire._client.sync_client import Client
 from turnwire._version import __version__
 from turnwire._vocabulary.attachments import attach
 from turnwire._vocabulary.cancel import CancelToken
+from turnwire._vocabulary.codec.wire import read_wire
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import (
     APIError,
@@ -78,7 +79,6 @@ from turnwire._vocabulary.parts import (
 from turnwire._vocabulary.reply import Reply, Usage
 from turnwire._vocabulary.result import Result
 from turnwire._vocabulary.tools import Tool, ToolSpec, tool
-from turnwire._vocabulary.wire import read_wire
 
 __all__ = [
     "APIError",

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar, Unpack, overload
 from turnwire._capabilities.declarations import Capabilities
 from turnwire._capabilities.servers import ServerProfile
 from turnwire._client.base import BaseClient
-from turnwire._client.call import Call
-from turnwire._client.loop import DEFAULT_MAX_TURNS, ToolLoop
+from turnwire._client.call.call import Call
+from turnwire._client.config import ClientConfig, OnNotice
 from turnwire._client.plan import Input
-from turnwire._client.setup import OnNotice, Setup
+from turnwire._client.run.loop import DEFAULT_MAX_TURNS, ToolLoop
+from turnwire._client.run.typed_output import Parse
 from turnwire._client.streams import AsyncRunStream, AsyncStream
-from turnwire._client.typed_output import Parse
 from turnwire._transport.interface import AsyncTransport
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.limits import Limits
@@ -51,7 +51,7 @@ class AsyncClient(BaseClient):
         limits: Limits | None = None,
         **defaults: Unpack[Options],
     ) -> None:
-        self._setup = Setup(
+        self._config = ClientConfig(
             base_url=base_url,
             api_key=api_key,
             max_retries=max_retries,
@@ -81,15 +81,15 @@ class AsyncClient(BaseClient):
 
     async def send(self, input: Input, **options: Unpack[Options]) -> Reply:
         """Make one model call. `input` is not changed, and no tool is run."""
-        return await self._stream(self._call(input, options, is_watched=False)).wait()
+        return await self._stream(self._call(input, options, streams_to_caller=False)).wait()
 
     def stream(self, input: Input, **options: Unpack[Options]) -> AsyncStream:
         """Make one model call, as events. Leaving its block closes the connection."""
-        return self._stream(self._call(input, options, is_watched=True))
+        return self._stream(self._call(input, options, streams_to_caller=True))
 
     async def parse(self, input: Input, output: type[T], **options: Unpack[Options]) -> Result[T]:
         """Make one model call for a typed value. See `Client.parse`."""
-        parse = Parse(self._setup, input, output, options)
+        parse = Parse(self._config, input, output, options)
         return parse.result(await self._stream(parse.call).wait())
 
     @overload
@@ -122,8 +122,8 @@ class AsyncClient(BaseClient):
         **options: Unpack[Options],
     ) -> Result[object]:
         """Call the model and run its tools until it answers. See `Client.run`."""
-        loop = ToolLoop(self._setup, conversation, options, output, max_turns, approve)
-        return await self._run_stream(loop, is_watched=False).wait()
+        loop = ToolLoop(self._config, conversation, options, output, max_turns, approve)
+        return await self._run_stream(loop, streams_to_caller=False).wait()
 
     @overload
     def run_stream(
@@ -155,23 +155,25 @@ class AsyncClient(BaseClient):
         **options: Unpack[Options],
     ) -> AsyncRunStream[object]:
         """Do what `run` does, as events."""
-        loop = ToolLoop(self._setup, conversation, options, output, max_turns, approve)
-        return self._run_stream(loop, is_watched=True)
+        loop = ToolLoop(self._config, conversation, options, output, max_turns, approve)
+        return self._run_stream(loop, streams_to_caller=True)
 
     def _stream(self, call: Call) -> AsyncStream:
-        return AsyncStream(self._driver.drive_call(call, self._setup, self._transport), call)
+        return AsyncStream(self._driver.drive_call(call, self._config, self._transport), call)
 
-    def _run_stream(self, loop: ToolLoop[T], *, is_watched: bool) -> AsyncRunStream[T]:
-        events = self._driver.drive_loop(loop, self._setup, self._transport, is_watched=is_watched)
+    def _run_stream(self, loop: ToolLoop[T], *, streams_to_caller: bool) -> AsyncRunStream[T]:
+        events = self._driver.drive_loop(
+            loop, self._config, self._transport, streams_to_caller=streams_to_caller
+        )
         return AsyncRunStream(events, loop)
 
 
 def _transport(http_client: httpx.AsyncClient | None) -> AsyncTransport:
     if http_client is not None:
-        from turnwire._transport.over_httpx import AsyncHttpxTransport
+        from turnwire._transport.http.over_httpx import AsyncHttpxTransport
 
         return AsyncHttpxTransport(http_client)
 
-    from turnwire._transport.over_aiohttp import AiohttpTransport
+    from turnwire._transport.http.over_aiohttp import AiohttpTransport
 
     return AiohttpTransport()

@@ -9,10 +9,10 @@ from concurrent.futures import Future
 from contextlib import aclosing, contextmanager, suppress
 from typing import TypeVar
 
-from turnwire._client.call import Call
-from turnwire._client.jobs import Approval, Job
-from turnwire._client.loop import ToolLoop
-from turnwire._client.setup import Setup
+from turnwire._client.call.call import Call
+from turnwire._client.config import ClientConfig
+from turnwire._client.run.loop import ToolLoop
+from turnwire._client.run.steps import Approval, ToolRun
 from turnwire._transport.interface import AsyncTransport
 from turnwire._vocabulary.cancel import CancelToken, on_cancel, raise_if_cancelled
 from turnwire._vocabulary.errors import NetworkError
@@ -22,19 +22,21 @@ T = TypeVar("T")
 
 
 async def drive_call(
-    call: Call, setup: Setup, transport: AsyncTransport
+    call: Call, config: ClientConfig, transport: AsyncTransport
 ) -> AsyncGenerator[Event, None]:
     try:
         while True:
             call.check()
-            attempt = call.begin(await _resolve(setup.key()) if callable(setup.key) else setup.key)
+            attempt = call.begin(
+                await _resolve(config.key()) if callable(config.key) else config.key
+            )
             try:
-                async with transport.post(attempt.request) as response:
+                async with transport.request(attempt.request) as response:
                     attempt.open(response.status, response.headers)
                     while attempt.is_reading:
-                        for event in attempt.feed(await response.read(attempt.patience())):
+                        for event in attempt.feed(await response.read(attempt.read_timeout())):
                             yield event
-                    if attempt.is_sound:
+                    if attempt.is_reusable:
                         await response.drain()
             except NetworkError as error:
                 attempt.fail(error)
@@ -51,15 +53,15 @@ async def drive_call(
 
 
 async def drive_loop(
-    loop: ToolLoop[T], setup: Setup, transport: AsyncTransport, *, is_watched: bool
+    loop: ToolLoop[T], config: ClientConfig, transport: AsyncTransport, *, streams_to_caller: bool
 ) -> AsyncGenerator[Event, None]:
     try:
-        for step in loop.steps(is_watched=is_watched):
+        for step in loop.steps(streams_to_caller=streams_to_caller):
             if isinstance(step, Approval):
                 await _ask(step, loop.cancel)
             elif isinstance(step, Call | list):
                 events = (
-                    drive_call(step, setup, transport)
+                    drive_call(step, config, transport)
                     if isinstance(step, Call)
                     else _run_together(step, loop.cancel)
                 )
@@ -88,7 +90,9 @@ async def _ask(approval: Approval, token: CancelToken | None) -> None:
         await _stop([task])
 
 
-async def _run_together(jobs: list[Job], token: CancelToken | None) -> AsyncGenerator[Event, None]:
+async def _run_together(
+    jobs: list[ToolRun], token: CancelToken | None
+) -> AsyncGenerator[Event, None]:
     for job in jobs:
         raise_if_cancelled(token)
         yield ToolStart(job.call)
@@ -110,7 +114,7 @@ async def _run_together(jobs: list[Job], token: CancelToken | None) -> AsyncGene
         await _stop(list(tasks))
 
 
-async def _run(job: Job) -> None:
+async def _run(job: ToolRun) -> None:
     if job.is_async:
         with job.running():
             job.succeed(await _resolve(job.invoke()))

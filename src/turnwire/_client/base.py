@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Unpack
 
-from turnwire._client.call import Call
+from turnwire._client.call.call import Call
+from turnwire._client.config import ClientConfig
 from turnwire._client.plan import Explanation, Input, ask, explain
-from turnwire._client.setup import Setup
 from turnwire._vocabulary.options import Options
 
 
 class BaseClient:
-    _setup: Setup
+    _config: ClientConfig
 
     def __repr__(self) -> str:
-        model, url = self._setup.defaults.get("model"), self._setup.address.url("")
+        model, url = self._config.defaults.get("model"), self._config.address.url("")
         return f"{type(self).__name__}(model={model!r}, base_url={url!r})"
 
     def explain(
@@ -24,7 +24,9 @@ class BaseClient:
 
         Nothing is sent, and no key is needed. `stream` explains `stream` in place of `send`.
         """
-        return explain(self._setup, ask(self._setup, input, options), stream=stream)
+        return explain(self._config, ask(self._config, input, options), stream=stream)
 
-    def _call(self, input: Input, options: Options, *, is_watched: bool) -> Call:
-        return Call(self._setup, ask(self._setup, input, options), is_watched=is_watched)
+    def _call(self, input: Input, options: Options, *, streams_to_caller: bool) -> Call:
+        return Call(
+            self._config, ask(self._config, input, options), streams_to_caller=streams_to_caller
+        )

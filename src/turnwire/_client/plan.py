@@ -8,17 +8,17 @@ from functools import cache
 from typing import TypeAlias
 
 from turnwire._capabilities.routing import choose_route
-from turnwire._client.setup import Setup
+from turnwire._client.config import ClientConfig
+from turnwire._endpoints.codec import EndpointCodec, Prompt
 from turnwire._endpoints.encoding import encode_body
-from turnwire._endpoints.exchange import Exchange, Prompt
 from turnwire._endpoints.gates import gate
+from turnwire._endpoints.history.repair import repair
+from turnwire._endpoints.history.turns import AssistantTurn
 from turnwire._endpoints.notices import Notices
-from turnwire._endpoints.repair import repair
 from turnwire._endpoints.toolset import report_not_strict, sort_tools
-from turnwire._endpoints.turns import AssistantTurn
+from turnwire._vocabulary.codec.json_text import JsonObject, parse_object
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import ConfigError, ConversionError
-from turnwire._vocabulary.json_text import JsonObject, parse_object
 from turnwire._vocabulary.memo import Memo
 from turnwire._vocabulary.messages import Message
 from turnwire._vocabulary.notices import Notice
@@ -50,7 +50,7 @@ class Explanation:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Question:
+class CallInput:
     """What the caller asked, fixed at the time of asking."""
 
     messages: list[Message]
@@ -61,7 +61,7 @@ class Question:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
-    exchange: Exchange
+    codec: EndpointCodec
     prompt: Prompt
     origin: Origin
     body: bytes
@@ -73,36 +73,36 @@ class Plan:
                 yield from (p for p in turn.parts if isinstance(p, Reasoning | OpaqueItem))
 
 
-def ask(setup: Setup, input: Input, options: Options) -> Question:
+def ask(config: ClientConfig, input: Input, options: Options) -> CallInput:
     if isinstance(input, Conversation):
         conversation, memo = input, input._memo
     else:
         conversation, memo = Conversation(input if isinstance(input, Sequence) else [input]), None
-    defaults = setup.defaults
+    defaults = config.defaults
     if conversation.system is not None:
         defaults = {**defaults, "system": conversation.system}
-    return Question(
+    return CallInput(
         messages=list(conversation.messages), options=merge_options(defaults, options), memo=memo
     )
 
 
-def make_plan(setup: Setup, question: Question, *, stream: bool) -> Plan:
+def make_plan(config: ClientConfig, question: CallInput, *, stream: bool) -> Plan:
     model = (question.options.get("model") or "").strip()
     if not model:
         raise ConfigError("No model is named. Pass model= to the client or to the call.")
     forced = question.options.get("endpoint")
-    facts = setup.models.facts(model)
-    route = choose_route(model, facts, setup.server, None if forced == "auto" else forced)
-    exchange = _exchange(route.endpoint)
-    origin = Origin(route.endpoint, setup.address.host)
+    facts = config.models.facts(model)
+    route = choose_route(model, facts, config.server, None if forced == "auto" else forced)
+    codec = _codec(route.endpoint)
+    origin = Origin(route.endpoint, config.address.host)
 
     notices = Notices()
     options = gate(question.options, route, notices)
     tools, hosted_tools = sort_tools(options, notices)
     if question.not_strict_because:
         report_not_strict("the output", question.not_strict_because, notices)
-    refused = setup.refused or None
-    dialect = exchange.dialect(route)
+    refused = config.refused or None
+    dialect = codec.dialect(route)
     turns = repair(question.messages, origin, dialect, refused, notices, question.memo)
     if not (turns or options.get("system") or options.get("responses_params")):
         cause = ": each message is empty, or a result without its call" if question.messages else ""
@@ -115,28 +115,28 @@ def make_plan(setup: Setup, question: Question, *, stream: bool) -> Plan:
         options=options,
         stream=stream,
     )
-    body = encode_body(exchange.build_body(prompt, notices), options, notices)
-    return Plan(exchange=exchange, prompt=prompt, origin=origin, body=body, notices=tuple(notices))
+    body = encode_body(codec.build_body(prompt, notices), options, notices)
+    return Plan(codec=codec, prompt=prompt, origin=origin, body=body, notices=tuple(notices))
 
 
-def explain(setup: Setup, question: Question, *, stream: bool) -> Explanation:
-    plan = make_plan(setup, question, stream=stream or "cancel" in question.options)
+def explain(config: ClientConfig, question: CallInput, *, stream: bool) -> Explanation:
+    plan = make_plan(config, question, stream=stream or "cancel" in question.options)
     route = plan.prompt.route
     return Explanation(
         endpoint=route.endpoint,
         reason=route.reason,
         server=route.server.name,
-        url=setup.address.url(plan.exchange.path),
+        url=config.address.url(plan.codec.path),
         body=parse_object(plan.body),
         notices=plan.notices,
     )
 
 
 @cache
-def _exchange(endpoint: Endpoint) -> Exchange:
+def _codec(endpoint: Endpoint) -> EndpointCodec:
     # Each endpoint loads its own wire types, which a program that never uses it need not pay for.
     if endpoint == "responses":
-        from turnwire._endpoints.responses import EXCHANGE
+        from turnwire._endpoints.responses import CODEC
     else:
-        from turnwire._endpoints.chat import EXCHANGE
-    return EXCHANGE
+        from turnwire._endpoints.chat import CODEC
+    return CODEC

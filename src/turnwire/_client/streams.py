@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from typing import Generic, Self, TypeVar
 
-from turnwire._client.call import Call
-from turnwire._client.loop import ToolLoop
+from turnwire._client.call.call import Call
+from turnwire._client.run.loop import ToolLoop
 from turnwire._vocabulary.errors import CallCancelledError, TurnwireError
 from turnwire._vocabulary.events import Event
 from turnwire._vocabulary.reply import Reply

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar, Unpack, overload
 from turnwire._capabilities.declarations import Capabilities
 from turnwire._capabilities.servers import ServerProfile
 from turnwire._client.base import BaseClient
-from turnwire._client.call import Call
-from turnwire._client.loop import DEFAULT_MAX_TURNS, ToolLoop
+from turnwire._client.call.call import Call
+from turnwire._client.config import ClientConfig, OnNotice
 from turnwire._client.plan import Input
-from turnwire._client.setup import OnNotice, Setup
+from turnwire._client.run.loop import DEFAULT_MAX_TURNS, ToolLoop
+from turnwire._client.run.typed_output import Parse
 from turnwire._client.streams import RunStream, Stream
 from turnwire._client.sync_driver import drive_call, drive_loop
-from turnwire._client.typed_output import Parse
 from turnwire._transport.interface import Transport
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.limits import Limits
@@ -65,7 +65,7 @@ class Client(BaseClient):
         limits: Limits | None = None,
         **defaults: Unpack[Options],
     ) -> None:
-        self._setup = Setup(
+        self._config = ClientConfig(
             base_url=base_url,
             api_key=api_key,
             max_retries=max_retries,
@@ -90,11 +90,11 @@ class Client(BaseClient):
 
     def send(self, input: Input, **options: Unpack[Options]) -> Reply:
         """Make one model call. `input` is not changed, and no tool is run."""
-        return self._stream(self._call(input, options, is_watched=False)).reply
+        return self._stream(self._call(input, options, streams_to_caller=False)).reply
 
     def stream(self, input: Input, **options: Unpack[Options]) -> Stream:
         """Make one model call, as events. Leaving its `with` block closes the connection."""
-        return self._stream(self._call(input, options, is_watched=True))
+        return self._stream(self._call(input, options, streams_to_caller=True))
 
     def parse(self, input: Input, output: type[T], **options: Unpack[Options]) -> Result[T]:
         """Make one model call for a value of any type that pydantic can read.
@@ -102,7 +102,7 @@ class Client(BaseClient):
         Raises:
             OutputError: The model refused, was cut off, or wrote something else.
         """
-        parse = Parse(self._setup, input, output, options)
+        parse = Parse(self._config, input, output, options)
         return parse.result(self._stream(parse.call).reply)
 
     @overload
@@ -144,8 +144,8 @@ class Client(BaseClient):
             max_turns: The most model calls to make, after which `MaxTurnsError` is raised.
             approve: Asked before every call: True runs it, False denies it, None pauses on it.
         """
-        loop = ToolLoop(self._setup, conversation, options, output, max_turns, approve)
-        return self._run_stream(loop, is_watched=False).result
+        loop = ToolLoop(self._config, conversation, options, output, max_turns, approve)
+        return self._run_stream(loop, streams_to_caller=False).result
 
     @overload
     def run_stream(
@@ -177,23 +177,25 @@ class Client(BaseClient):
         **options: Unpack[Options],
     ) -> RunStream[object]:
         """Do what `run` does, as events."""
-        loop = ToolLoop(self._setup, conversation, options, output, max_turns, approve)
-        return self._run_stream(loop, is_watched=True)
+        loop = ToolLoop(self._config, conversation, options, output, max_turns, approve)
+        return self._run_stream(loop, streams_to_caller=True)
 
     def _stream(self, call: Call) -> Stream:
-        return Stream(drive_call(call, self._setup, self._transport), call)
+        return Stream(drive_call(call, self._config, self._transport), call)
 
-    def _run_stream(self, loop: ToolLoop[T], *, is_watched: bool) -> RunStream[T]:
-        events = drive_loop(loop, self._setup, self._transport, is_watched=is_watched)
+    def _run_stream(self, loop: ToolLoop[T], *, streams_to_caller: bool) -> RunStream[T]:
+        events = drive_loop(
+            loop, self._config, self._transport, streams_to_caller=streams_to_caller
+        )
         return RunStream(events, loop)
 
 
 def _transport(http_client: httpx.Client | None) -> Transport:
     if http_client is not None:
-        from turnwire._transport.over_httpx import HttpxTransport
+        from turnwire._transport.http.over_httpx import HttpxTransport
 
         return HttpxTransport(http_client)
 
-    from turnwire._transport.over_urllib3 import Urllib3Transport
+    from turnwire._transport.http.over_urllib3 import Urllib3Transport
 
     return Urllib3Transport()

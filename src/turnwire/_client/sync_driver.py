@@ -7,10 +7,10 @@ import threading
 from collections.abc import Awaitable, Generator
 from typing import TypeVar
 
-from turnwire._client.call import Call
-from turnwire._client.jobs import Approval
-from turnwire._client.loop import ToolLoop
-from turnwire._client.setup import Setup
+from turnwire._client.call.call import Call
+from turnwire._client.config import ClientConfig
+from turnwire._client.run.loop import ToolLoop
+from turnwire._client.run.steps import Approval
 from turnwire._transport.interface import Transport
 from turnwire._vocabulary.cancel import on_cancel, raise_if_cancelled
 from turnwire._vocabulary.errors import NetworkError
@@ -19,17 +19,19 @@ from turnwire._vocabulary.events import Event, ToolStart
 T = TypeVar("T")
 
 
-def drive_call(call: Call, setup: Setup, transport: Transport) -> Generator[Event, None, None]:
+def drive_call(
+    call: Call, config: ClientConfig, transport: Transport
+) -> Generator[Event, None, None]:
     try:
         while True:
             call.check()
-            attempt = call.begin(_resolve(setup.key()) if callable(setup.key) else setup.key)
+            attempt = call.begin(_resolve(config.key()) if callable(config.key) else config.key)
             try:
-                with transport.post(attempt.request) as response:
+                with transport.request(attempt.request) as response:
                     attempt.open(response.status, response.headers)
                     while attempt.is_reading:
-                        yield from attempt.feed(response.read(attempt.patience()))
-                    if attempt.is_sound:
+                        yield from attempt.feed(response.read(attempt.read_timeout()))
+                    if attempt.is_reusable:
                         response.drain()
             except NetworkError as error:
                 attempt.fail(error)
@@ -46,12 +48,12 @@ def drive_call(call: Call, setup: Setup, transport: Transport) -> Generator[Even
 
 
 def drive_loop(
-    loop: ToolLoop[T], setup: Setup, transport: Transport, *, is_watched: bool
+    loop: ToolLoop[T], config: ClientConfig, transport: Transport, *, streams_to_caller: bool
 ) -> Generator[Event, None, None]:
     try:
-        for step in loop.steps(is_watched=is_watched):
+        for step in loop.steps(streams_to_caller=streams_to_caller):
             if isinstance(step, Call):
-                yield from drive_call(step, setup, transport)
+                yield from drive_call(step, config, transport)
             elif isinstance(step, Approval):
                 with step.asking():
                     step.answer(_resolve(step.ask()))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from turnwire._endpoints.notices import Notices
+from turnwire._vocabulary.codec.json_text import mend_surrogates
 from turnwire._vocabulary.events import (
     ArgumentsDelta,
     Event,
@@ -17,7 +18,6 @@ from turnwire._vocabulary.events import (
     RefusalDelta,
     TextDelta,
 )
-from turnwire._vocabulary.json_text import mend_surrogates
 from turnwire._vocabulary.messages import AssistantMessage, StopReason
 from turnwire._vocabulary.parts import OpaqueItem, Origin, Part, Reasoning, Refusal, Text, ToolCall
 from turnwire._vocabulary.reply import Usage

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from turnwire._endpoints.notices import Notices
+from turnwire._vocabulary.codec.json_text import JsonObject, mend_surrogates
 from turnwire._vocabulary.errors import ConversionError
-from turnwire._vocabulary.json_text import JsonObject, mend_surrogates
 from turnwire._vocabulary.options import Options
 
 

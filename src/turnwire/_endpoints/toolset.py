@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from turnwire._endpoints.notices import Notices
+from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import ToolDefinitionError
-from turnwire._vocabulary.json_text import JsonObject
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.tools import ToolSpec, not_strict_because
 

@@ -58,13 +58,13 @@ class AsyncHttpResponse(Protocol):
 
 
 class Transport(Protocol):
-    def post(self, request: HttpRequest) -> AbstractContextManager[HttpResponse]:
+    def request(self, request: HttpRequest) -> AbstractContextManager[HttpResponse]:
         """Send a request. Leaving the block closes the connection, unless the body had ended."""
 
     def close(self) -> None: ...
 
 
 class AsyncTransport(Protocol):
-    def post(self, request: HttpRequest) -> AbstractAsyncContextManager[AsyncHttpResponse]: ...
+    def request(self, request: HttpRequest) -> AbstractAsyncContextManager[AsyncHttpResponse]: ...
 
     async def close(self) -> None: ...

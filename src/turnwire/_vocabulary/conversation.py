@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from turnwire._vocabulary import saved_format
-from turnwire._vocabulary.atomic_file import write_atomically
+from turnwire._vocabulary.codec import saved_format
+from turnwire._vocabulary.codec.atomic_file import write_atomically
 from turnwire._vocabulary.errors import ConversationFileError, ConversionError
 from turnwire._vocabulary.memo import Memo
 from turnwire._vocabulary.messages import Message, OpaqueMessage, UserMessage

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
+from turnwire._vocabulary.codec.wire import decode, read_wire
 from turnwire._vocabulary.messages import ToolResult
 from turnwire._vocabulary.parts import Endpoint, Part, ToolCall
 from turnwire._vocabulary.reply import Reply
-from turnwire._vocabulary.wire import decode, read_wire
 
 if TYPE_CHECKING:
     from turnwire_schemas.chat.read import CreateChatCompletionStreamResponse

@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from typing import Literal
 
+from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import ConversionError
-from turnwire._vocabulary.json_text import JsonObject
 from turnwire._vocabulary.parts import Part, Text
 
 

@@ -8,8 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal, TypedDict, cast
 
 from turnwire._vocabulary.cancel import CancelToken
+from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import ConfigError
-from turnwire._vocabulary.json_text import JsonObject
 from turnwire._vocabulary.spelling import hint
 from turnwire._vocabulary.tools import ToolSpec
 

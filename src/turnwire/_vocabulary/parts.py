@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, TypeAlias
 
+from turnwire._vocabulary.codec.json_text import JsonObject, parse_json
 from turnwire._vocabulary.errors import ToolArgumentsError
-from turnwire._vocabulary.json_text import JsonObject, parse_json
 
 Endpoint: TypeAlias = Literal["responses", "chat"]
 

@@ -9,10 +9,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Generic, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
+from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import ToolArgumentsError, ToolDefinitionError
-from turnwire._vocabulary.json_text import JsonObject
 from turnwire._vocabulary.parts import ToolCall, written_args
-from turnwire._vocabulary.strict_schema import NotStrictError, tighten
+from turnwire._vocabulary.schema.strict_schema import NotStrictError, tighten
 
 if TYPE_CHECKING:
     from turnwire_schemas.responses.write import CustomToolParamFormat
@@ -85,7 +85,7 @@ class Tool(ToolSpec, Generic[F_co]):
         needs_approval: bool = False,
     ) -> Tool[Callable[[dict[str, object]], R]]:
         """Make a tool from a JSON Schema. `function` gets the validated arguments as one dict."""
-        from turnwire._vocabulary.raw_schema import RawSchema
+        from turnwire._vocabulary.schema.raw_schema import RawSchema
 
         schema, obstacle = RawSchema(parameters, name), None
         if strict:
@@ -154,7 +154,7 @@ def tool(
     Raises:
         ToolDefinitionError: The name or a parameter cannot be described to a model.
     """
-    from turnwire._vocabulary.signature import Signature
+    from turnwire._vocabulary.schema.signature import Signature
 
     # Postponed annotations may name types that are local to the caller.
     scope: Mapping[str, object] = dict(sys._getframe(1).f_locals)

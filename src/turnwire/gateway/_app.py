@@ -13,16 +13,16 @@ from turnwire._client.memory import BoundedSet
 from turnwire._vocabulary.errors import ConfigError
 from turnwire.gateway._access import Tokens
 from turnwire.gateway._backends import open_backend
+from turnwire.gateway._context import RequestContext, log
 from turnwire.gateway._decoding import check_shape
-from turnwire.gateway._door import DOORS, Door, Surroundings
 from turnwire.gateway._failure import Failure, internal
+from turnwire.gateway._frontend import FRONTENDS, Frontend, Services
 from turnwire.gateway._handler import SESSION_HEADER, Handler
 from turnwire.gateway._policy import Policy
 from turnwire.gateway._relay import Relay, send_failure, send_json
 from turnwire.gateway._settings import Settings
 from turnwire.gateway._store import open_store
 from turnwire.gateway._store.state import State
-from turnwire.gateway._visit import Visit, log
 
 _HEALTH, _MODELS = "/health", "/v1/models"
 
@@ -31,9 +31,9 @@ class Gateway:
     """Whatever needs a connection makes it on first use, since a mounted app has no lifespan."""
 
     def __init__(self, settings: Settings) -> None:
-        packages = [package for switch, package in DOORS.items() if settings.get(switch)]
+        packages = [package for switch, package in FRONTENDS.items() if settings.get(switch)]
         if not packages:
-            flags = " or ".join(f"--{switch.replace('_', '-')}" for switch in DOORS)
+            flags = " or ".join(f"--{switch.replace('_', '-')}" for switch in FRONTENDS)
             raise ConfigError(
                 f"No route is switched on. Pass {flags} (in Python, responses=True), or set "
                 "gateway.http.endpoints.responses.enabled = true in the file."
@@ -46,8 +46,10 @@ class Gateway:
         policy = Policy(
             settings, takes_images=backend.takes_images, takes_files=backend.takes_files
         )
-        around = Surroundings(settings, policy, self.state)
-        doors: list[Door] = [import_module(package).open_door(around) for package in packages]
+        services = Services(settings, policy, self.state)
+        doors: list[Frontend] = [
+            import_module(package).open_frontend(services) for package in packages
+        ]
         self._doors = {door.path: door for door in doors}
         self._methods = {_HEALTH: "GET", _MODELS: "GET"} | dict.fromkeys(self._doors, "POST")
         self._created = int(time())
@@ -63,54 +65,60 @@ class Gateway:
             send = _as_denial(send)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         # An unknown path is the client's own text, which stays out of the log.
-        visit = Visit(scope.get("method", "GET"), path if path in self._methods else "-")
+        context = RequestContext(scope.get("method", "GET"), path if path in self._methods else "-")
         try:
-            await self._route(scope, receive, send, visit)
+            await self._route(scope, receive, send, context)
         except ClientDisconnect:
             pass
         except Failure as failure:
-            await send_failure(send, visit, failure)
+            await send_failure(send, context, failure)
         except Exception:
-            if visit.status is not None:
+            if context.status is not None:
                 raise
-            log.exception("%s failed", visit.id)
-            await send_failure(send, visit, internal())
+            log.exception("%s failed", context.id)
+            await send_failure(send, context, internal())
         finally:
             if path != _HEALTH:
-                visit.report(self._explained)
+                context.report(self._explained)
         return None
 
-    async def _route(self, scope: Scope, receive: Receive, send: Send, visit: Visit) -> None:
-        method = self._methods.get(visit.route)
+    async def _route(
+        self, scope: Scope, receive: Receive, send: Send, context: RequestContext
+    ) -> None:
+        method = self._methods.get(context.route)
         if method is None:
             routes = ", ".join(f"{verb} {path}" for path, verb in self._methods.items())
             raise Failure(404, "not_found", f"There is no such route. These are served: {routes}.")
         headers = HTTPConnection(scope).headers
-        if visit.route != _HEALTH:
-            visit.caller = self._tokens.identify(headers.get("authorization", ""))
+        if context.route != _HEALTH:
+            context.caller = self._tokens.identify(headers.get("authorization", ""))
         if scope["type"] == "websocket" or headers.get("upgrade", "").lower() == "websocket":
             raise Failure(426, "websocket_not_supported", "There is no WebSocket mode. Use HTTP.")
-        if visit.method.replace("HEAD", "GET") != method:
-            visit.add_header("allow", method)
-            raise Failure(405, "method_not_allowed", f"{visit.route} takes only {method}.")
-        if visit.caller is None:
-            return await send_json(send, visit, 200, {"status": "ok"})
+        if context.method.replace("HEAD", "GET") != method:
+            context.add_header("allow", method)
+            raise Failure(405, "method_not_allowed", f"{context.route} takes only {method}.")
+        if context.caller is None:
+            return await send_json(send, context, 200, {"status": "ok"})
         if self._running >= (limit := self._settings["max_concurrent"]):
             message = f"The gateway is at its limit of {limit} requests. Please try again in 1s."
             raise Failure(429, "rate_limit_exceeded", message, retry_after=1)
         self._running += 1
         try:
-            if visit.route == _MODELS:
-                return await self._list_models(send, visit)
-            return await self._answer(HttpRequest(scope, receive), send, visit.caller.scope, visit)
+            if context.route == _MODELS:
+                return await self._list_models(send, context)
+            return await self._answer(
+                HttpRequest(scope, receive), send, context.caller.scope, context
+            )
         finally:
             self._running -= 1
 
-    async def _answer(self, http: HttpRequest, send: Send, scope: str, visit: Visit) -> None:
-        door, heartbeat = self._doors[visit.route], self._settings["heartbeat"]
-        request, writer = await door.read(await self._read_body(http), scope, visit)
-        events = self._handler.handle(request, scope, http.headers.get(SESSION_HEADER), visit)
-        relay = Relay(writer, visit, send, stream=request.stream, heartbeat=heartbeat)
+    async def _answer(
+        self, http: HttpRequest, send: Send, scope: str, context: RequestContext
+    ) -> None:
+        door, heartbeat = self._doors[context.route], self._settings["heartbeat"]
+        request, writer = await door.read(await self._read_body(http), scope, context)
+        events = self._handler.handle(request, scope, http.headers.get(SESSION_HEADER), context)
+        relay = Relay(writer, context, send, stream=request.stream, heartbeat=heartbeat)
         await relay.run(events, http.receive)
 
     async def _read_body(self, http: HttpRequest) -> bytes:
@@ -129,13 +137,13 @@ class Gateway:
         check_shape(body, self._settings["max_depth"], self._settings["max_items"])
         return body
 
-    async def _list_models(self, send: Send, visit: Visit) -> None:
+    async def _list_models(self, send: Send, context: RequestContext) -> None:
         data = [
             {"id": name, "object": "model", "created": self._created, "owned_by": "turnwire"}
             for name in await self._handler.models()
         ]
-        visit.outcome = "ok"
-        await send_json(send, visit, 200, {"object": "list", "data": data})
+        context.outcome = "ok"
+        await send_json(send, context, 200, {"object": "list", "data": data})
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from turnwire._transport.body import nests_deeper
-from turnwire._vocabulary.json_text import mend_surrogates
+from turnwire._vocabulary.codec.json_text import mend_surrogates
 from turnwire.gateway._failure import Failure, invalid, missing
 
 T = TypeVar("T")

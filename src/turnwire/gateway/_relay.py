@@ -12,12 +12,12 @@ from time import monotonic
 
 from starlette.types import Receive, Send
 
+from turnwire._vocabulary.codec.json_text import dump_json
 from turnwire._vocabulary.events import ReplyEnd
-from turnwire._vocabulary.json_text import dump_json
 from turnwire.gateway._backends import Events
-from turnwire.gateway._door import Writer
+from turnwire.gateway._context import RequestContext, log
 from turnwire.gateway._failure import Failure, internal
-from turnwire.gateway._visit import Visit, log
+from turnwire.gateway._frontend import Writer
 
 _HIGH_WATER = 64 * 1024
 _COMMIT_SECONDS = 9.5
@@ -30,24 +30,24 @@ _STREAM_HEADERS = {
 _LINE_BREAKS = [(mark.encode(), rb"\u%04x" % ord(mark)) for mark in "\u2028\u2029\x85"]
 
 
-async def send_json(send: Send, visit: Visit, status: int, value: object) -> None:
+async def send_json(send: Send, context: RequestContext, status: int, value: object) -> None:
     body = _escaped(dump_json(value))
     headers = {"content-type": "application/json", "content-length": str(len(body))}
-    await _start(send, visit, status, headers)
+    await _start(send, context, status, headers)
     await send({"type": "http.response.body", "body": body})
 
 
-async def send_failure(send: Send, visit: Visit, failure: Failure) -> None:
-    visit.fail(failure)
-    await send_json(send, visit, failure.status, failure.body())
+async def send_failure(send: Send, context: RequestContext, failure: Failure) -> None:
+    context.fail(failure)
+    await send_json(send, context, failure.status, failure.body())
 
 
 class Relay:
     def __init__(
-        self, writer: Writer, visit: Visit, send: Send, *, stream: bool, heartbeat: float
+        self, writer: Writer, context: RequestContext, send: Send, *, stream: bool, heartbeat: float
     ) -> None:
         self._writer = writer
-        self._visit = visit
+        self._context = context
         self._send = send
         self._is_stream = stream
         self._heartbeat = heartbeat
@@ -64,12 +64,12 @@ class Relay:
         pump = self._loop.create_task(self._pump(events))
         watch = self._loop.create_task(self._watch(receive, pump))
         if self._is_stream:
-            due = self._visit.started + min(self._heartbeat, _COMMIT_SECONDS)
+            due = self._context.started + min(self._heartbeat, _COMMIT_SECONDS)
             self._timer = self._loop.call_later(due - monotonic(), self._break_silence)
         try:
             await self._deliver()
         except OSError:  # how some servers say that the client has gone
-            self._visit.outcome = "disconnected"
+            self._context.outcome = "disconnected"
         except asyncio.CancelledError:
             pump.cancel()
             await self._say_goodbye()
@@ -84,7 +84,7 @@ class Relay:
             await asyncio.wait([pump])
 
     async def _pump(self, events: Events) -> None:
-        writer, visit, is_stream = self._writer, self._visit, self._is_stream
+        writer, context, is_stream = self._writer, self._context, self._is_stream
         out, feed, reply = writer.out, writer.feed, None
         try:
             async with aclosing(events):
@@ -101,17 +101,17 @@ class Relay:
                             self._room = self._loop.create_future()
                             await self._room
             assert reply is not None, "a backend ends with a reply or an error"
-            visit.usage = reply.usage
+            context.usage = reply.usage
             if is_stream:
                 self._commit()
                 await writer.finish(reply)
             else:
                 self._whole = await writer.whole(reply)
-            visit.outcome = "ok"
+            context.outcome = "ok"
         except Failure as failure:
             self._fail(failure)
         except Exception:
-            log.exception("%s failed", visit.id)
+            log.exception("%s failed", context.id)
             self._fail(internal())
         finally:
             self._is_over = True
@@ -125,14 +125,14 @@ class Relay:
         self._wake()
 
     async def _deliver(self) -> None:
-        send, visit, out = self._send, self._visit, self._writer.out
+        send, context, out = self._send, self._context, self._writer.out
         while not self._has_hung_up:
             if not out and not self._is_over:
                 self._news = self._loop.create_future()
                 await self._news
             elif self._is_committed:
-                if visit.status is None:
-                    await _start(send, visit, 200, _STREAM_HEADERS)
+                if context.status is None:
+                    await _start(send, context, 200, _STREAM_HEADERS)
                 body, is_last = _escaped(bytes(out)), self._is_over
                 out.clear()
                 await send({"type": "http.response.body", "body": body, "more_body": not is_last})
@@ -144,9 +144,9 @@ class Relay:
                     _resolve(room)
             else:
                 if self._whole is None:
-                    await send_failure(send, visit, self._failure or internal())
+                    await send_failure(send, context, self._failure or internal())
                 else:
-                    await send_json(send, visit, 200, self._whole)
+                    await send_json(send, context, 200, self._whole)
                 return
 
     async def _say_goodbye(self) -> None:
@@ -166,7 +166,7 @@ class Relay:
 
     def _fail(self, failure: Failure) -> None:
         self._failure = failure
-        self._visit.fail(failure)
+        self._context.fail(failure)
         if self._is_committed:
             self._writer.fail(failure)
 
@@ -192,9 +192,11 @@ def _resolve(future: asyncio.Future[None]) -> None:
         future.set_result(None)
 
 
-async def _start(send: Send, visit: Visit, status: int, headers: dict[str, str]) -> None:
-    visit.status = status
-    pairs = [(name.encode(), value.encode()) for name, value in (headers | visit.headers()).items()]
+async def _start(send: Send, context: RequestContext, status: int, headers: dict[str, str]) -> None:
+    context.status = status
+    pairs = [
+        (name.encode(), value.encode()) for name, value in (headers | context.headers()).items()
+    ]
     await send({"type": "http.response.start", "status": status, "headers": pairs})
 
 

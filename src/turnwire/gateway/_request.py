@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, cast
 
+from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import ToolDefinitionError
-from turnwire._vocabulary.json_text import JsonObject
 from turnwire._vocabulary.messages import Message
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.tools import ToolSpec

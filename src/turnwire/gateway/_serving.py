@@ -18,10 +18,10 @@ import uvicorn
 
 from turnwire._vocabulary.errors import ConfigError
 from turnwire.gateway._app import Gateway
+from turnwire.gateway._context import log
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._protocol import DecliningHttp2
 from turnwire.gateway._settings import ServeSettings
-from turnwire.gateway._visit import log
 
 _BACKLOG = 4096
 _EXIT_SECONDS = 2

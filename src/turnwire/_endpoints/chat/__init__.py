@@ -3,8 +3,8 @@
 from turnwire._endpoints.chat.items import dialect
 from turnwire._endpoints.chat.reader import ChatReader
 from turnwire._endpoints.chat.request import build_body
-from turnwire._endpoints.exchange import Exchange
+from turnwire._endpoints.codec import EndpointCodec
 
-EXCHANGE = Exchange(
+CODEC = EndpointCodec(
     path="/chat/completions", dialect=dialect, build_body=build_body, reader=ChatReader
 )

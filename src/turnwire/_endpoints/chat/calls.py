@@ -9,10 +9,10 @@ from typing import Literal
 
 from turnwire._endpoints.chat.lowering import restore
 from turnwire._endpoints.chat.reasoning import signature_item
+from turnwire._endpoints.codec import arguments_text
 from turnwire._endpoints.draft import Draft, OpenPart
-from turnwire._endpoints.exchange import arguments_text
+from turnwire._vocabulary.codec.json_text import JsonObject, is_json_object
 from turnwire._vocabulary.errors import ProtocolError
-from turnwire._vocabulary.json_text import JsonObject, is_json_object
 from turnwire._vocabulary.parts import Reasoning, ToolCall
 from turnwire._vocabulary.tools import ToolSpec
 from turnwire_schemas.chat.read import ChatCompletionMessageToolCall

@@ -11,9 +11,9 @@ from turnwire._capabilities.servers import ServerProfile
 from turnwire._endpoints.chat.lowering import flat_name, function_arguments
 from turnwire._endpoints.chat.reasoning_replay import reasoning_obstacle, replay_reasoning
 from turnwire._endpoints.content import PDF_NAME, Content, split_text
+from turnwire._endpoints.history.repair import Dialect
+from turnwire._endpoints.history.turns import Answer, AssistantTurn, Turn, UserTurn
 from turnwire._endpoints.notices import Notices
-from turnwire._endpoints.repair import Dialect
-from turnwire._endpoints.turns import Answer, AssistantTurn, Turn, UserTurn
 from turnwire._vocabulary.errors import ConversionError
 from turnwire._vocabulary.media_types import of_data_url
 from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage, text_of

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from turnwire._endpoints.repair import stable_id
-from turnwire._vocabulary.json_text import JsonObject, dump_json, parse_object
+from turnwire._endpoints.history.repair import stable_id
+from turnwire._vocabulary.codec.json_text import JsonObject, dump_json, parse_object
 from turnwire._vocabulary.parts import ToolCall
 from turnwire._vocabulary.tools import ToolSpec
 

@@ -11,10 +11,10 @@ from turnwire._endpoints.chat.calls import Calls
 from turnwire._endpoints.chat.lowering import flat_name
 from turnwire._endpoints.chat.reasoning import ReasoningFields
 from turnwire._endpoints.draft import Draft, OpenPart
-from turnwire._vocabulary.json_text import parse_json
+from turnwire._vocabulary.codec.json_text import parse_json
+from turnwire._vocabulary.codec.wire import decode_optional, read_wire
 from turnwire._vocabulary.parts import Citation, Reasoning, Refusal, Text
 from turnwire._vocabulary.tools import ToolSpec
-from turnwire._vocabulary.wire import decode_optional, read_wire
 from turnwire_schemas.chat import read
 
 _REASONING_RANK, _TEXT_RANK, _REFUSAL_RANK = range(3)

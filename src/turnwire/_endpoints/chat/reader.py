@@ -7,11 +7,11 @@ from msgspec import Raw
 from turnwire._endpoints.chat.message import MessageReader
 from turnwire._endpoints.chat.stop_reason import FAILED_REASONS, stop_reason
 from turnwire._endpoints.chat.usage import read_usage
+from turnwire._endpoints.codec import Prompt, ReportedFailure, holds_error
 from turnwire._endpoints.draft import NO_USAGE, Draft
-from turnwire._endpoints.exchange import Prompt, ReportedFailure, holds_error
+from turnwire._vocabulary.codec.wire import decode
 from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.options import Options
-from turnwire._vocabulary.wire import decode
 from turnwire_schemas.chat import read
 
 _NULL = Raw(b"null")

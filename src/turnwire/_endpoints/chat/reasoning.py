@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from turnwire._vocabulary.json_text import JsonObject, mend_surrogates
+from turnwire._vocabulary.codec.json_text import JsonObject, mend_surrogates
 from turnwire_schemas.chat import read
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 
 from turnwire._capabilities.servers import ReasoningField, ServerProfile
 from turnwire._endpoints.chat.reasoning import merge_details
+from turnwire._vocabulary.codec.json_text import parse_json
+from turnwire._vocabulary.codec.wire import convert, is_object
 from turnwire._vocabulary.errors import ProtocolError
-from turnwire._vocabulary.json_text import parse_json
 from turnwire._vocabulary.parts import Reasoning
-from turnwire._vocabulary.wire import convert, is_object
 from turnwire_schemas.chat import read
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 from turnwire._endpoints.chat.items import chat_messages
 from turnwire._endpoints.chat.lowering import flat_name, text_parameters
-from turnwire._endpoints.exchange import Prompt
+from turnwire._endpoints.codec import Prompt
 from turnwire._endpoints.notices import Notices
 from turnwire._endpoints.toolset import parameters_of
 from turnwire._vocabulary.errors import ToolDefinitionError

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from msgspec import Raw
 
-from turnwire._endpoints.exchange import counter
+from turnwire._endpoints.codec import counter
+from turnwire._vocabulary.codec.wire import decode_optional
 from turnwire._vocabulary.reply import Usage
-from turnwire._vocabulary.wire import decode_optional
 from turnwire_schemas.chat.read import CompletionUsage
 
 

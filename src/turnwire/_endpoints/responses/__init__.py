@@ -1,10 +1,10 @@
 """The Responses endpoint."""
 
-from turnwire._endpoints.exchange import Exchange
+from turnwire._endpoints.codec import EndpointCodec
 from turnwire._endpoints.responses.items import dialect
 from turnwire._endpoints.responses.reader import ResponsesReader
 from turnwire._endpoints.responses.request import build_body
 
-EXCHANGE = Exchange(
+CODEC = EndpointCodec(
     path="/responses", dialect=dialect, build_body=build_body, reader=ResponsesReader
 )

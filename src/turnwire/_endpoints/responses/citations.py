@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from turnwire._vocabulary.codec.wire import decode_optional
 from turnwire._vocabulary.parts import Citation
-from turnwire._vocabulary.wire import decode_optional
 from turnwire_schemas.responses import read
 
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, assert_never, cast
 
 from turnwire._capabilities.routing import Route
 from turnwire._endpoints.content import PDF_NAME, Content, split_text
-from turnwire._endpoints.repair import Dialect
-from turnwire._endpoints.replay import Said
-from turnwire._endpoints.turns import Answer, AssistantTurn, Turn, UserTurn
+from turnwire._endpoints.history.repair import Dialect
+from turnwire._endpoints.history.replay import AssistantPart
+from turnwire._endpoints.history.turns import Answer, AssistantTurn, Turn, UserTurn
+from turnwire._vocabulary.codec.wire import convert
 from turnwire._vocabulary.media_types import of_data_url
 from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage
 from turnwire._vocabulary.parts import Image, OpaqueItem, Pdf, Reasoning, Text, ToolCall
-from turnwire._vocabulary.wire import convert
 from turnwire_schemas.responses.read import ReasoningItem
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def _user(content: list[Content]) -> write.InputItem:
     return {"role": "user", "content": list(map(_content, content))}
 
 
-def _said(part: Said) -> write.InputItem:
+def _said(part: AssistantPart) -> write.InputItem:
     if isinstance(part, Text):
         # OpenAI infers the type, but llama.cpp refuses an assistant's message without it.
         message: write.EasyInputMessage = {

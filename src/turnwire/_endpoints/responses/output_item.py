@@ -7,14 +7,14 @@ from typing import Literal
 
 from msgspec import Raw
 
+from turnwire._endpoints.codec import arguments_text
 from turnwire._endpoints.draft import Draft, OpenPart
-from turnwire._endpoints.exchange import arguments_text
 from turnwire._endpoints.responses.citations import read_citations
 from turnwire._endpoints.responses.pending import pending_id
+from turnwire._vocabulary.codec.json_text import mend_surrogates, parse_object
+from turnwire._vocabulary.codec.wire import decode, decode_optional, is_object, read_wire
 from turnwire._vocabulary.errors import ProtocolError
-from turnwire._vocabulary.json_text import mend_surrogates, parse_object
 from turnwire._vocabulary.parts import Citation, OpaqueItem, Reasoning, Refusal, Text, ToolCall
-from turnwire._vocabulary.wire import decode, decode_optional, is_object, read_wire
 from turnwire_schemas.responses import read
 
 CALL_TYPES = ("function_call", "custom_tool_call")

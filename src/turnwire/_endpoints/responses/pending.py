@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from msgspec import Raw
 
+from turnwire._vocabulary.codec.wire import decode
 from turnwire._vocabulary.errors import ProtocolError
-from turnwire._vocabulary.wire import decode
 from turnwire_schemas.responses.read import OUTPUT_ITEM, ToolSearchCall
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from turnwire._endpoints.codec import Prompt, ReportedFailure, arguments_text, holds_error
 from turnwire._endpoints.draft import Draft
-from turnwire._endpoints.exchange import Prompt, ReportedFailure, arguments_text, holds_error
 from turnwire._endpoints.responses.items import reasoning_obstacle
 from turnwire._endpoints.responses.output import Output
 from turnwire._endpoints.responses.stop_reason import FAILED_STATUSES, stop_reason
 from turnwire._endpoints.responses.usage import read_usage
+from turnwire._vocabulary.codec.wire import decode, is_object, read_wire
 from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.messages import StopReason
 from turnwire._vocabulary.parts import Reasoning
-from turnwire._vocabulary.wire import decode, is_object, read_wire
 from turnwire_schemas.responses import read
 
 _TEXT_DELTA = "response.output_text.delta"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
-from turnwire._endpoints.exchange import Prompt
+from turnwire._endpoints.codec import Prompt
 from turnwire._endpoints.notices import Notices
 from turnwire._endpoints.responses.items import input_items
 from turnwire._endpoints.toolset import parameters_of

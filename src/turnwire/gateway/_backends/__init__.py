@@ -7,9 +7,9 @@ from typing import Protocol, TypeAlias
 
 from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.events import Event
+from turnwire.gateway._context import RequestContext
 from turnwire.gateway._request import Request
 from turnwire.gateway._settings import Settings
-from turnwire.gateway._visit import Visit
 
 Events: TypeAlias = AsyncGenerator[Event, None]
 
@@ -18,7 +18,7 @@ class Backend(Protocol):
     takes_images: bool
     takes_files: bool
 
-    def answer(self, request: Request, session_key: str, visit: Visit) -> Events:
+    def answer(self, request: Request, session_key: str, context: RequestContext) -> Events:
         """Yield the SDK's events, to a `ReplyEnd` or a `Failure`. Only a stream needs the rest."""
 
     async def models(self) -> list[str]: ...
@@ -41,7 +41,7 @@ def open_backend(settings: Settings) -> Backend:
     )
 
 
-def leave_out_hosted_tools(request: Request, visit: Visit, why: str) -> None:
+def leave_out_hosted_tools(request: Request, context: RequestContext, why: str) -> None:
     if request.tools.hosted:
         request.tools.hosted, request.tools.hosted_choice = [], None
-        visit.notice("tool_dropped", "A hosted tool was left out", why, "There is nothing to do.")
+        context.notice("tool_dropped", "A hosted tool was left out", why, "There is nothing to do.")

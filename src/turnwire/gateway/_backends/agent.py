@@ -18,9 +18,9 @@ from turnwire._vocabulary.options import OutputSchema
 from turnwire.gateway._agent import Agent, AgentRequest, taken_by
 from turnwire.gateway._backends import Events, leave_out_hosted_tools
 from turnwire.gateway._backends.agent_output import AgentOutput
+from turnwire.gateway._context import RequestContext, log
 from turnwire.gateway._failure import internal, invalid
 from turnwire.gateway._request import Request
-from turnwire.gateway._visit import Visit, log
 
 _END = object()
 
@@ -40,8 +40,8 @@ class AgentBackend:
             message = f"The agent {self._name!r} must be a function of one AgentRequest."
             raise ConfigError(message) from None
 
-    async def answer(self, request: Request, session_key: str, visit: Visit) -> Events:
-        leave_out_hosted_tools(request, visit, "an agent has none")
+    async def answer(self, request: Request, session_key: str, context: RequestContext) -> Events:
+        leave_out_hosted_tools(request, context, "an agent has none")
         asked = _agent_request(request, session_key)
         output = AgentOutput(request.model, request.tools.own)
         try:
@@ -54,7 +54,7 @@ class AgentBackend:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
-            log.exception("%s: the agent failed", visit.id)
+            log.exception("%s: the agent failed", context.id)
             raise internal() from None
         for event in last:
             yield event

@@ -11,17 +11,17 @@ from msgspec import Struct
 
 from turnwire._client.address import parse_address
 from turnwire._client.async_client import AsyncClient
+from turnwire._vocabulary.codec.wire import decode
 from turnwire._vocabulary.errors import ConfigError, ProtocolError, TurnwireError
 from turnwire._vocabulary.events import ReplyEnd
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import Endpoint
-from turnwire._vocabulary.wire import decode
 from turnwire.gateway._backends import Events, leave_out_hosted_tools
 from turnwire.gateway._backends.upstream_errors import as_failure, unavailable
+from turnwire.gateway._context import RequestContext
 from turnwire.gateway._request import Request
 from turnwire.gateway._settings import Settings
-from turnwire.gateway._visit import Visit
 
 if TYPE_CHECKING:
     from turnwire._vocabulary.tools import ToolSpec
@@ -54,7 +54,7 @@ class UpstreamBackend:
             timeout=settings["upstream_timeout"],
             stream_reasoning=True,
         )
-        setup = self._client._setup
+        setup = self._client._config
         self._address = setup.address
         try:
             self._headers = setup.headers(setup.key, {}, stream=False)
@@ -63,10 +63,10 @@ class UpstreamBackend:
             raise ConfigError(message) from None
         self._endpoint_of = lru_cache(256)(self._find_endpoint)
 
-    async def answer(self, request: Request, session_key: str, visit: Visit) -> Events:
-        _NOTICES.set(visit.notices)
+    async def answer(self, request: Request, session_key: str, context: RequestContext) -> Events:
+        _NOTICES.set(context.notices)
         try:
-            options = self._options(request, visit)
+            options = self._options(request, context)
             if request.stream:
                 async with self._client.stream(request.messages, **options) as stream:
                     async for event in stream:
@@ -100,7 +100,7 @@ class UpstreamBackend:
     def _find_endpoint(self, model: str) -> Endpoint:
         return self._client.explain(model=model).endpoint
 
-    def _options(self, request: Request, visit: Visit) -> Options:
+    def _options(self, request: Request, context: RequestContext) -> Options:
         options: Options = {**request.options, "model": request.model}
         tools, extra = request.tools, dict[str, object]()
         if request.instructions:
@@ -108,7 +108,7 @@ class UpstreamBackend:
         if request.safety_identifier:
             extra["safety_identifier"] = request.safety_identifier
         if tools.hosted and self._endpoint_of(request.model) == "chat":
-            leave_out_hosted_tools(request, visit, "Chat Completions has none")
+            leave_out_hosted_tools(request, context, "Chat Completions has none")
         if request.json_mode and self._endpoint_of(request.model) == "chat":
             extra["response_format"] = {"type": "json_object"}
         elif request.json_mode:

@@ -16,8 +16,8 @@ from turnwire._vocabulary.messages import (
 )
 from turnwire._vocabulary.parts import Part, Refusal, Text, ToolCall
 from turnwire.gateway._decoding import Tags, decode, each, member, unknown_tag
-from turnwire.gateway._door import Surroundings
 from turnwire.gateway._failure import invalid, missing, unsupported
+from turnwire.gateway._frontend import Services
 from turnwire_schemas.chat import accept
 
 T = TypeVar("T")
@@ -27,9 +27,9 @@ _ROLES = accept.CHAT_COMPLETION_REQUEST_MESSAGE
 
 
 class MessageReader:
-    def __init__(self, around: Surroundings) -> None:
-        self._policy = around.policy
-        self._limit = around.settings["max_items"]
+    def __init__(self, services: Services) -> None:
+        self._policy = services.policy
+        self._limit = services.settings["max_items"]
 
     def read(self, entries: list[Raw]) -> list[Message]:
         if not entries:
@@ -45,11 +45,11 @@ class MessageReader:
     def _message(self, message: accept.ChatCompletionRequestMessage, at: str) -> Message:
         match message:
             case accept.ChatCompletionRequestUserMessage():
-                return UserMessage(*self._shown(message.content, at))
+                return UserMessage(*self._user_parts(message.content, at))
             case accept.ChatCompletionRequestAssistantMessage():
                 return AssistantMessage(*self._said(message, at))
             case accept.ChatCompletionRequestToolMessage():
-                return ToolResult(message.tool_call_id, self._shown(message.content, at) or "")
+                return ToolResult(message.tool_call_id, self._user_parts(message.content, at) or "")
             case accept.ChatCompletionRequestSystemMessage():
                 if isinstance(message.content, str):
                     return SystemMessage(message.content)
@@ -65,7 +65,7 @@ class MessageReader:
             case _:
                 assert_never(message)
 
-    def _shown(self, content: str | list[Raw], at: str) -> list[Part]:
+    def _user_parts(self, content: str | list[Raw], at: str) -> list[Part]:
         if isinstance(content, str):
             return [Text(content)]
         table = accept.CHAT_COMPLETION_REQUEST_USER_MESSAGE_CONTENT_PART

@@ -10,9 +10,10 @@ from msgspec import Raw
 from turnwire._vocabulary.options import Options, OutputSchema
 from turnwire._vocabulary.tools import ToolSpec
 from turnwire.gateway._chat.messages import NO_FUNCTIONS, MessageReader
+from turnwire.gateway._context import RequestContext
 from turnwire.gateway._decoding import decode, each, is_given, member
-from turnwire.gateway._door import Surroundings
 from turnwire.gateway._failure import invalid, unsupported
+from turnwire.gateway._frontend import Services
 from turnwire.gateway._request import (
     Request,
     Toolset,
@@ -21,22 +22,21 @@ from turnwire.gateway._request import (
     token_limit,
     tool_name,
 )
-from turnwire.gateway._visit import Visit
 from turnwire_schemas.chat import accept
 
 
 def read_request(
-    wire: accept.CreateChatCompletionRequest, around: Surroundings, visit: Visit
+    wire: accept.CreateChatCompletionRequest, services: Services, context: RequestContext
 ) -> Request:
     model = model_name(wire.model)
-    _check_offered(wire, visit)
+    _check_offered(wire, context)
     request = Request(
         model=model,
         stream=bool(wire.stream),
         user=wire.user,
-        messages=MessageReader(around).read(wire.messages),
+        messages=MessageReader(services).read(wire.messages),
         messages_param="messages",
-        tools=_tools(wire, around.settings["max_items"]),
+        tools=_tools(wire, services.settings["max_items"]),
         options=_options(wire),
         safety_identifier=wire.safety_identifier,
     )
@@ -55,7 +55,7 @@ def read_request(
     return request
 
 
-def _check_offered(wire: accept.CreateChatCompletionRequest, visit: Visit) -> None:
+def _check_offered(wire: accept.CreateChatCompletionRequest, context: RequestContext) -> None:
     if wire.n not in (None, 1):
         raise unsupported("n", "The gateway gives one choice. Send a request for each.")
     if wire.audio or "audio" in (wire.modalities or ()):
@@ -70,7 +70,7 @@ def _check_offered(wire: accept.CreateChatCompletionRequest, visit: Visit) -> No
     ):
         if value:
             why = "the gateway does not carry it"
-            visit.notice(
+            context.notice(
                 "parameter_dropped", f"{name} was left out", why, "There is nothing to do."
             )
 

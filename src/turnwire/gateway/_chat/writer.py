@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from time import time
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
+from turnwire._vocabulary.codec.json_text import dump_json
 from turnwire._vocabulary.events import ArgumentsDelta, Event, PartStart, RefusalDelta, TextDelta
-from turnwire._vocabulary.json_text import dump_json
 from turnwire._vocabulary.parts import Text, ToolCall
 from turnwire._vocabulary.reply import Reply, Usage
 from turnwire.gateway._chat.memory import Memory
-from turnwire.gateway._door import cut_short
+from turnwire.gateway._context import new_id
 from turnwire.gateway._failure import Failure
-from turnwire.gateway._visit import new_id
+from turnwire.gateway._frontend import cut_short
 
 if TYPE_CHECKING:
     from turnwire_schemas.chat import emit

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from turnwire._vocabulary.messages import AssistantMessage, Message
-from turnwire.gateway._door import Surroundings
 from turnwire.gateway._failure import Failure, invalid
+from turnwire.gateway._frontend import Services
 from turnwire.gateway._store.state import read_messages
 
 _PARAM = "previous_response_id"
@@ -14,15 +14,15 @@ _RESPONSE_ID = re.compile("resp_[0-9a-f]{32}")
 
 
 class Chain:
-    def __init__(self, around: Surroundings, scope: str, new_input: list[Message]) -> None:
-        self._around = around
+    def __init__(self, services: Services, scope: str, new_input: list[Message]) -> None:
+        self._services = services
         self._scope = scope
         self._input = new_input
         self._earlier: list[str] = []
 
     async def follow(self, id: str) -> list[Message]:
         """Return all the input and output up to and including that response."""
-        settings, state = self._around.settings, self._around.state
+        settings, state = self._services.settings, self._services.state
         limit, size = settings["max_chain"], settings["max_body_bytes"]
         records = await state.chain(self._scope, id, limit) if _RESPONSE_ID.fullmatch(id) else []
         if len(records) >= limit or sum(len(record.value) for record in records) > size:
@@ -44,4 +44,4 @@ class Chain:
         """Store a response. Those before it must now last as long as it does."""
         parent = self._earlier[0] if self._earlier else None
         entry = {id: [*self._input, output]}
-        await self._around.state.put(self._scope, entry, parent=parent, renew=self._earlier)
+        await self._services.state.put(self._scope, entry, parent=parent, renew=self._earlier)

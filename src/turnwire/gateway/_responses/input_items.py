@@ -19,11 +19,11 @@ from turnwire._vocabulary.messages import (
     UserMessage,
 )
 from turnwire._vocabulary.parts import OpaqueItem, Part, Refusal, Text, ToolCall
+from turnwire.gateway._context import RequestContext
 from turnwire.gateway._decoding import Tags, decode, each, member, unknown_tag
-from turnwire.gateway._door import Surroundings
 from turnwire.gateway._failure import invalid, missing
+from turnwire.gateway._frontend import Services
 from turnwire.gateway._responses.sealing import Seal
-from turnwire.gateway._visit import Visit
 from turnwire_schemas.open_responses import accept
 
 # Clients label text by its role or by its direction, so either kind is taken for any role.
@@ -43,11 +43,11 @@ _HOSTED_ITEM = re.compile(r"(mcp)_\w+|(\w+?)(?:_call_output|_call|_output)|[\w.-
 
 
 class InputReader:
-    def __init__(self, around: Surroundings, seal: Seal, visit: Visit) -> None:
-        self._policy = around.policy
-        self._limit = around.settings["max_items"]
+    def __init__(self, services: Services, seal: Seal, context: RequestContext) -> None:
+        self._policy = services.policy
+        self._limit = services.settings["max_items"]
         self._seal = seal
-        self._visit = visit
+        self._context = context
         self._messages: list[Message] = []
         self._said: list[Part] = []
         """The assistant's items since the last of any other, which make one message."""
@@ -73,7 +73,7 @@ class InputReader:
     def _read_item(self, item: accept.ItemParam, raw: Raw, at: str) -> None:
         match item:
             case accept.UserMessageItemParam():
-                parts = self._shown(item.content, f"{at}.content")
+                parts = self._user_parts(item.content, f"{at}.content")
                 if parts is None:
                     self._pass_on(raw, at)
                 else:
@@ -89,7 +89,7 @@ class InputReader:
                 call = ToolCall(item.call_id, item.name, item.input, namespace=item.namespace)
                 self._said.append(replace(call, kind="custom"))
             case accept.FunctionCallOutputItemParam() | accept.CustomToolCallOutputItemParam():
-                parts = self._shown(item.output, f"{at}.output")
+                parts = self._user_parts(item.output, f"{at}.output")
                 if parts is None:
                     message = "A tool's output cannot hold a file_id. Send the file inline."
                     raise invalid(f"{at}.output", message, "id_not_allowed")
@@ -116,11 +116,11 @@ class InputReader:
                 self._said.append(Text(part.text, phase=item.phase))
 
     def _read_reasoning(self, item: accept.ReasoningItemParam) -> None:
-        part = self._seal.open(item.encrypted_content or "")
+        part = self._seal.unseal(item.encrypted_content or "")
         if part is None:
             why = "its encrypted_content is missing, or was not sealed here for this token"
             remedy = "Send reasoning items back as they came, with the same token."
-            return self._visit.notice("reasoning_dropped", "Reasoning was left out", why, remedy)
+            return self._context.notice("reasoning_dropped", "Reasoning was left out", why, remedy)
         text = "".join(entry.text for entry in item.content or ())
         summary = tuple(entry.text for entry in item.summary or ())
         return self._said.append(
@@ -148,7 +148,7 @@ class InputReader:
                 raise missing(f"{at}.{'call_id' if kind.endswith('_call') else 'id'}") from None
             self._said.append(OpaqueItem(type=kind, item=item, pending_id=waits_for))
 
-    def _shown(self, content: str | list[Raw], at: str) -> list[Part] | None:
+    def _user_parts(self, content: str | list[Raw], at: str) -> list[Part] | None:
         """Return a user's or tool's parts, or None if one is a file id, which has no such form."""
         if isinstance(content, str):
             return [Text(content)]
@@ -191,7 +191,7 @@ class InputReader:
 
     def _leave_out(self, kind: str, why: str) -> None:
         what = f"A {kind!r} item was left out"
-        self._visit.notice("item_dropped", what, why, "There is nothing to do.")
+        self._context.notice("item_dropped", what, why, "There is nothing to do.")
 
     def _add(self, message: Message) -> None:
         self._end_said()

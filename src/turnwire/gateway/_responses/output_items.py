@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, cast
 
 from turnwire._vocabulary.parts import OpaqueItem, Part, Reasoning, Refusal, Text, ToolCall
+from turnwire.gateway._context import new_id
 from turnwire.gateway._responses.sealing import Seal
-from turnwire.gateway._visit import new_id
 
 if TYPE_CHECKING:
     from turnwire_schemas.open_responses import emit
@@ -89,7 +89,7 @@ def _reasoning(part: Reasoning, id: str, seal: Seal) -> emit.ReasoningBody:
         "type": "reasoning",
         "id": id,
         "summary": [{"type": "summary_text", "text": text} for text in part.summary],
-        "encrypted_content": seal.close(part),
+        "encrypted_content": seal.seal(part),
     }
     if part.text:
         item["content"] = [{"type": "reasoning_text", "text": part.text}]

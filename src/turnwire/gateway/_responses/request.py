@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import cast
 
 from turnwire._vocabulary.options import Options, OutputSchema
+from turnwire.gateway._context import RequestContext
 from turnwire.gateway._decoding import is_given, member
-from turnwire.gateway._door import Surroundings
 from turnwire.gateway._failure import missing, unsupported
+from turnwire.gateway._frontend import Services
 from turnwire.gateway._request import Request, given_options, model_name, token_limit
 from turnwire.gateway._responses.input_items import InputReader
 from turnwire.gateway._responses.sealing import Seal
 from turnwire.gateway._responses.tools import read_tools
-from turnwire.gateway._visit import Visit
 from turnwire_schemas.open_responses import accept
 
 _LOGPROBS = "message.output_text.logprobs"
@@ -20,7 +20,7 @@ _ALWAYS_INCLUDED = "reasoning.encrypted_content"
 
 
 def read_request(
-    wire: accept.CreateResponseBody, around: Surroundings, seal: Seal, visit: Visit
+    wire: accept.CreateResponseBody, services: Services, seal: Seal, context: RequestContext
 ) -> Request:
     model = model_name(wire.model)
     if wire.background:
@@ -33,15 +33,17 @@ def read_request(
         raise missing("input")
     if wire.top_logprobs or _LOGPROBS in (wire.include or ()):
         why = "the gateway does not carry them"
-        visit.notice("parameter_dropped", "Logprobs were left out", why, "There is nothing to do.")
+        context.notice(
+            "parameter_dropped", "Logprobs were left out", why, "There is nothing to do."
+        )
     request = Request(
         model=model,
         stream=bool(wire.stream),
         user=wire.user,
         instructions=wire.instructions,
-        messages=InputReader(around, seal, visit).read(wire.input),
+        messages=InputReader(services, seal, context).read(wire.input),
         messages_param="input",
-        tools=read_tools(wire, around, visit),
+        tools=read_tools(wire, services, context),
         options=_options(wire),
         safety_identifier=wire.safety_identifier,
     )

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from turnwire._vocabulary.reply import Usage
 from turnwire._vocabulary.tools import ToolSpec
+from turnwire.gateway._context import new_id
 from turnwire.gateway._request import Request
-from turnwire.gateway._visit import new_id
 
 if TYPE_CHECKING:
     from turnwire_schemas.open_responses import accept, emit

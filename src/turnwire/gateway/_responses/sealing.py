@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from turnwire._vocabulary.json_text import dump_json, parse_object
+from turnwire._vocabulary.codec.json_text import dump_json, parse_object
 from turnwire._vocabulary.parts import Reasoning
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Seal:
         self._key = key
         self._binding = f"{_PREFIX}{scope}".encode()
 
-    def close(self, part: Reasoning) -> str:
+    def seal(self, part: Reasoning) -> str:
         origin = part.origin and {"endpoint": part.origin.endpoint, "host": part.origin.host}
         # An agent's own reasoning has no item, and is only its words.
         words = {} if part.item else {"text": part.text, "summary": part.summary}
@@ -39,7 +39,7 @@ class Seal:
         sealed = self._cipher(salt).encrypt(_NONCE, plain, self._binding)
         return _PREFIX + urlsafe_b64encode(salt + sealed).decode()
 
-    def open(self, text: str) -> Reasoning | None:
+    def unseal(self, text: str) -> Reasoning | None:
         from cryptography.exceptions import InvalidTag
 
         if not text.startswith(_PREFIX):

@@ -8,26 +8,28 @@ import msgspec
 from msgspec import Raw
 
 from turnwire._vocabulary.tools import ToolSpec
+from turnwire.gateway._context import RequestContext
 from turnwire.gateway._decoding import Tags, decode, each, is_given, member
-from turnwire.gateway._door import Surroundings
 from turnwire.gateway._failure import invalid, missing
+from turnwire.gateway._frontend import Services
 from turnwire.gateway._request import Toolset, tool_name
-from turnwire.gateway._visit import Visit
 from turnwire_schemas.open_responses import accept
 
 if TYPE_CHECKING:
     from turnwire_schemas.responses.write import CustomToolParamFormat
 
 
-def read_tools(wire: accept.CreateResponseBody, around: Surroundings, visit: Visit) -> Toolset:
-    tools, limit = Toolset(), around.settings["max_items"]
+def read_tools(
+    wire: accept.CreateResponseBody, services: Services, context: RequestContext
+) -> Toolset:
+    tools, limit = Toolset(), services.settings["max_items"]
     left_out: set[str] = set()
     for raw, at in each(wire.tools, "tools", limit):
         kind = decode(raw, Tags, at).type
         if kind and kind not in accept.RESPONSES_TOOL_PARAM:
             hosted = decode(raw, dict[str, object], at)
-            is_allowed = kind in around.policy.hosted_tools
-            around.policy.check_raw(hosted, at, is_sent=is_allowed)
+            is_allowed = kind in services.policy.hosted_tools
+            services.policy.check_raw(hosted, at, is_sent=is_allowed)
             if is_allowed:
                 tools.hosted.append(hosted)
             else:
@@ -43,7 +45,7 @@ def read_tools(wire: accept.CreateResponseBody, around: Surroundings, visit: Vis
             tools.add(_spec(tool, None, at), at)
     if left_out:
         names = ", ".join(repr(kind[:64]) for kind in sorted(left_out)[:10])
-        visit.notice(
+        context.notice(
             "tool_dropped",
             f"Hosted tools ({names}) were left out",
             "they would run on the account that all tokens share",

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from time import time
 from typing import TYPE_CHECKING
 
+from turnwire._vocabulary.codec.json_text import is_json_object
 from turnwire._vocabulary.events import Event, PartEnd, PartStart
-from turnwire._vocabulary.json_text import is_json_object
 from turnwire._vocabulary.parts import OpaqueItem, Part, Text, ToolCall
 from turnwire._vocabulary.reply import Reply
-from turnwire.gateway._door import cut_short
 from turnwire.gateway._failure import Failure
+from turnwire.gateway._frontend import cut_short
 from turnwire.gateway._responses.chain import Chain
 from turnwire.gateway._responses.item_events import Delta, Frames, ItemEvents, item_events
 from turnwire.gateway._responses.output_items import item_id, output_item

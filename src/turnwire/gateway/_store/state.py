@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from hashlib import sha256
 
-from turnwire._vocabulary import saved_format
+from turnwire._vocabulary.codec import saved_format
 from turnwire._vocabulary.messages import Message
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._settings import Settings

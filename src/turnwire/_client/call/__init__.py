@@ -1,0 +1,1 @@
+"""One model call, with no I/O."""

@@ -1,0 +1,72 @@
+"""The finishing of an error: where it happened, and what to do about it."""
+
+from __future__ import annotations
+
+from turnwire._client.address import Address
+from turnwire._client.call.http_attempt import HttpAttempt
+from turnwire._client.credentials import has_credentials, redact
+from turnwire._transport.retry import apply_headers
+from turnwire._vocabulary.errors import (
+    APIError,
+    AuthError,
+    CallTimeoutError,
+    ContextOverflowError,
+    NetworkError,
+    ProtocolError,
+    QuotaError,
+)
+from turnwire._vocabulary.parts import Endpoint
+
+
+def complete_error(
+    error: APIError, attempt: HttpAttempt, endpoint: Endpoint, address: Address
+) -> None:
+    def safe(text: str) -> str:
+        return redact(text, attempt.request.headers, address.query)
+
+    error.status, error.request_id = attempt.status, attempt.request_id
+    apply_headers(error, attempt.headers)
+    if error.status == 404:
+        error.retryable = False
+    if isinstance(error, CallTimeoutError) and attempt.status is not None:
+        seconds = attempt.request.timeout
+        error.message = f"{address.host} sent nothing of use for {seconds:g} s. Raise timeout=."
+    error.message = safe(error.message)
+    error.code = error.code and safe(error.code)
+    error.param = error.param and safe(error.param)
+
+    facts = [f"HTTP {error.status} from {address.host}"] if error.status else []
+    facts += [f"code {error.code}"] if error.code else []
+    facts += [f"request {error.request_id}"] if error.request_id else []
+    context = f"({', '.join(facts)})" if facts else ""
+    remedy = _remedy(error, attempt, endpoint, address)
+    error.args = (safe(" ".join(filter(None, (error.message, context, remedy)))),)
+
+
+def _remedy(error: APIError, attempt: HttpAttempt, endpoint: Endpoint, address: Address) -> str:
+    status = error.status or 0
+    if 300 <= status < 400:
+        target = attempt.headers.get("location", "").partition("?")[0][:200]
+        return f"It redirects to {target!r}, and a key never follows a redirect. Correct base_url."
+    if status in (404, 405, 501) and endpoint == "responses":
+        return 'If this server only speaks Chat Completions, pass endpoint="chat".'
+    if endpoint == "chat" and "v1/responses" in error.message:
+        return 'Pass endpoint="responses", or declare the model with capabilities=.'
+    if status == 404 and not address.path:
+        return "The base URL has no path, and most servers need /v1."
+    if isinstance(error, AuthError):
+        if has_credentials(attempt.request.headers):
+            return "Check the key, and that it may use this model."
+        return (
+            "No key was sent: pass api_key=. OPENAI_API_KEY goes only to OpenAI or OPENAI_BASE_URL."
+        )
+    if isinstance(error, ContextOverflowError):
+        return "Shorten the conversation, or use a model with a larger context window."
+    if isinstance(error, QuotaError):
+        return "Add credit to the account: a retry will not help."
+    is_page = "html" in attempt.headers.get("content-type", "")
+    if isinstance(error, ProtocolError) and is_page:
+        return "It is a web page. Check base_url, and for a proxy that wants you to sign in."
+    if error.retry_after and not isinstance(error, NetworkError):
+        return f"The server asks for a wait of {error.retry_after:g} s."
+    return ""

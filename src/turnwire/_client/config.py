@@ -1,0 +1,106 @@
+"""A client's settings, checked once."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Literal, cast
+
+from turnwire._capabilities.declarations import Capabilities, load_tables
+from turnwire._capabilities.servers import ServerProfile
+from turnwire._client.address import OPENAI_URL, parse_address
+from turnwire._client.credentials import (
+    clean_headers,
+    clean_key,
+    has_credentials,
+    key_from_environment,
+)
+from turnwire._client.memory import BoundedSet
+from turnwire._version import __version__
+from turnwire._vocabulary.errors import ConfigError
+from turnwire._vocabulary.limits import Limits
+from turnwire._vocabulary.notices import Notice
+from turnwire._vocabulary.options import Options, merge_options
+
+log = logging.getLogger("turnwire")
+log.addHandler(logging.NullHandler())
+
+OnNotice = Literal["log", "raise", "ignore"] | Callable[[Notice], object]
+
+
+class ClientConfig:
+    def __init__(
+        self,
+        *,
+        base_url: str | None,
+        api_key: str | Callable[[], object] | None,
+        max_retries: int,
+        headers: Mapping[str, str] | None,
+        server: str | ServerProfile | None,
+        capabilities: Capabilities | None,
+        on_notice: OnNotice,
+        limits: Limits | None,
+        defaults: Options,
+    ) -> None:
+        if not isinstance(max_retries, int) or max_retries < 0:
+            raise ConfigError(f"max_retries must be 0 or more, not {max_retries!r}.")
+        if not callable(on_notice) and on_notice not in ("log", "raise", "ignore"):
+            raise ConfigError('on_notice must be "log", "raise", "ignore" or a function.')
+        self.max_retries = max_retries
+        self.on_notice = on_notice
+        self.limits = limits or Limits()
+        self.defaults = merge_options(_options_from_environment(), defaults)
+        self.models, servers = load_tables(capabilities)
+
+        named = servers.named(server) if isinstance(server, str) else server
+        url = os.environ.get("OPENAI_BASE_URL", "").strip() if base_url is None else base_url
+        if base_url is None and not url and named is not None and named.name != "openai":
+            raise ConfigError(f"server={named.name!r} only picks a dialect. Pass base_url= too.")
+        source = "OPENAI_BASE_URL" if base_url is None else "base_url"
+        address = parse_address(url or (OPENAI_URL if base_url is None else ""), source)
+        by_host = servers.for_host(address.hostname, address.port)
+        self.server = named or by_host
+        self.address = replace(address, path=address.path or by_host.api_path)
+        self._needs_key = by_host.needs_key
+
+        self._gets_openai_key = by_host.name == "openai"
+        key = key_from_environment(address) if api_key is None else api_key
+        self.key: Callable[[], object] | str = key if callable(key) else clean_key(key or "")
+        self._headers = clean_headers(headers)
+        self.refused = BoundedSet(100_000)
+        self._reported = BoundedSet(1000)
+
+    def headers(self, key: object, extra: Mapping[str, str], *, stream: bool) -> dict[str, str]:
+        headers = {
+            "content-type": "application/json",
+            "accept": "text/event-stream" if stream else "application/json",
+            "user-agent": f"turnwire/{__version__}",
+        }
+        if key := clean_key(key):
+            name = "authorization" if callable(self.key) else self.server.key_header.lower()
+            headers[name] = f"Bearer {key}" if name == "authorization" else key
+        headers |= self._headers
+        headers |= extra
+        if self._needs_key and not key and not has_credentials(headers):
+            remedy = "Set OPENAI_API_KEY, or pass api_key=."
+            if not self._gets_openai_key:
+                remedy = "Pass api_key=. OPENAI_API_KEY goes only to OpenAI or OPENAI_BASE_URL."
+            raise ConfigError(f"{self.address.host} needs an API key. {remedy}")
+        return headers
+
+    def report(self, notices: Iterable[Notice]) -> None:
+        for notice in notices:
+            if callable(self.on_notice):
+                self.on_notice(notice)
+            elif self.on_notice != "ignore" and self._reported.add(hash(notice)):
+                log.warning("%s [%s]", notice, notice.code)
+
+
+def _options_from_environment() -> Options:
+    endpoint = os.environ.get("TURNWIRE_ENDPOINT", "").strip().lower()
+    try:
+        return merge_options({}, cast("Options", {"endpoint": endpoint or None}))
+    except ConfigError as error:
+        raise ConfigError(f"In TURNWIRE_ENDPOINT: {error}") from None

@@ -1,0 +1,1 @@
+"""The tool loop, with no I/O."""

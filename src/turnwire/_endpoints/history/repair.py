@@ -1,0 +1,192 @@
+"""Turning any history into one that servers accept, on a copy and always in the same way.
+
+One bad item is resent on every turn, so without this it would end a conversation for good.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
+
+from turnwire._capabilities.servers import ServerProfile
+from turnwire._endpoints.content import result_content, user_content
+from turnwire._endpoints.history.prepared import Settled
+from turnwire._endpoints.history.replay import Replay
+from turnwire._endpoints.history.turns import Answer, AssistantTurn, Turn, UserTurn
+from turnwire._endpoints.notices import Notices
+from turnwire._vocabulary.codec.json_text import is_json_object
+from turnwire._vocabulary.errors import ConversionError
+from turnwire._vocabulary.memo import Memo
+from turnwire._vocabulary.messages import (
+    AssistantMessage,
+    Message,
+    OpaqueMessage,
+    SystemMessage,
+    ToolResult,
+    UserMessage,
+    answered_id,
+)
+from turnwire._vocabulary.parts import OpaqueItem, Origin, Reasoning, Text, ToolCall
+from turnwire._vocabulary.tools import TOOL_NAME
+
+_NO_RESULT = "Error: This call was interrupted, and has no result."
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    server: ServerProfile
+    call_id: re.Pattern[str]
+    reasoning_obstacle: Callable[[Reasoning], str | None]
+    """Says why reasoning from this very server cannot go back, if it cannot."""
+
+
+def repair(
+    messages: list[Message],
+    origin: Origin,
+    dialect: Dialect,
+    refused: Container[int] | None,
+    notices: Notices,
+    memo: Memo | None,
+) -> list[Turn]:
+    """`memo` is the conversation's, if there is one. It never changes the result."""
+    kept = memo.value if memo and refused is None else None
+    settled = Settled.start_of(messages, (origin, dialect.server), kept)
+    repairs = Notices()
+    answered = {answered_id(entry) for entry in messages if isinstance(entry, OpaqueMessage)}
+    replay = Replay(
+        origin,
+        obstacle=dialect.reasoning_obstacle,
+        refused=refused,
+        answered=answered,
+        notices=repairs,
+    )
+    history = _History(replay, dialect, repairs, settled)
+    for message in messages[len(settled.messages) :]:
+        history.add(message)
+    turns = history.finish()
+    notices.extend(repairs)
+    if memo and repairs.is_empty and not history.open_items:
+        memo.value = settled.grown(messages, turns, history.wire_ids)
+    return turns
+
+
+def stable_id(text: str, length: int) -> str:
+    """Return letters and digits that depend on the whole text, since cutting it could collide."""
+    from base64 import b32encode
+    from hashlib import sha256
+
+    return b32encode(sha256(text.encode(errors="surrogatepass")).digest())[:length].decode()
+
+
+class _History:
+    def __init__(self, replay: Replay, dialect: Dialect, notices: Notices, start: Settled) -> None:
+        self._replay = replay
+        self._dialect = dialect
+        self._notices = notices
+        self._turns = start.turns.copy()
+        self.wire_ids = set(start.call_ids)
+        self._answers: list[Answer] = []
+        self._open_calls: dict[str, deque[tuple[AssistantTurn, Answer]]] = {}
+        self.open_items: set[str] = set()
+
+    def add(self, message: Message) -> None:
+        if isinstance(message, AssistantMessage):
+            self._add_assistant(message)
+        elif isinstance(message, ToolResult):
+            self._add_result(message)
+        elif isinstance(message, UserMessage):
+            if message.parts:
+                self._turns.append(UserTurn(user_content(message.parts)))
+            else:
+                self._drop_empty()
+        elif isinstance(message, SystemMessage):
+            self._turns.append(message)
+        elif isinstance(message, OpaqueMessage):
+            self._add_opaque(message)
+        else:
+            raise ConversionError(
+                f"A {type(message).__name__} is not a message that can be sent. Use UserMessage, "
+                "AssistantMessage, SystemMessage or ToolResult."
+            )
+
+    def finish(self) -> list[Turn]:
+        for answer in self._answers:
+            if not answer.is_given:
+                answer.content = [_NO_RESULT]
+                self._notices.add(
+                    "result_added",
+                    "A failed result was added for a tool call",
+                    "the call had none",
+                    "Add a ToolResult for each call, or use run().",
+                )
+        return self._turns
+
+    def _add_assistant(self, message: AssistantMessage) -> None:
+        turn = AssistantTurn(self._replay.keep(message.parts), [])
+        if not turn.parts:
+            return self._drop_empty()
+        if len(turn.parts) == 1 and isinstance(turn.parts[0], Text):
+            return self._turns.append(turn)
+        opened: dict[str, deque[tuple[AssistantTurn, Answer]]] = {}
+        for position, part in enumerate(turn.parts):
+            if isinstance(part, ToolCall):
+                answer = Answer(self._mend(part), [])
+                turn.parts[position] = answer.call
+                turn.answers.append(answer)
+                opened.setdefault(part.id, deque()).append((turn, answer))
+            elif isinstance(part, OpaqueItem) and part.pending_id:
+                self.open_items.add(part.pending_id)
+        # Some servers number their calls anew in each reply, so a result is for the latest.
+        if opened:
+            self._open_calls.update(opened)
+            self._answers += turn.answers
+        return self._turns.append(turn)
+
+    def _add_result(self, result: ToolResult) -> None:
+        waiting = self._open_calls.get(result.call_id)
+        if not waiting:
+            return self._drop_result()
+        turn, answer = waiting.popleft()
+        answer.content, answer.is_given = result_content(result), True
+        last = self._turns[-1]
+        if last is not turn and not isinstance(last, OpaqueMessage):
+            self._notices.add(
+                "result_moved", "A tool result was moved up", "it must directly follow its call"
+            )
+        return None
+
+    def _add_opaque(self, message: OpaqueMessage) -> None:
+        if (pending_id := answered_id(message)) is not None:
+            if pending_id not in self.open_items:
+                return self._drop_result()
+            self.open_items.remove(pending_id)
+        return self._turns.append(message)
+
+    def _mend(self, call: ToolCall) -> ToolCall:
+        if call.id in self.wire_ids or not self._dialect.call_id.fullmatch(call.id):
+            why = "it is used twice" if call.id in self.wire_ids else "the server refuses its form"
+            self._notices.add("call_id_replaced", "A call id was replaced by a hash", why)
+            wire_id = stable_id(call.id, 9)
+            while wire_id in self.wire_ids:
+                wire_id = stable_id(f"{wire_id} {len(self.wire_ids)}", 9)
+            call = replace(call, id=wire_id)
+        self.wire_ids.add(call.id)
+        if not TOOL_NAME.fullmatch(call.name):
+            why = "the model made up one that no tool can have"
+            self._notices.add("call_name_replaced", "The name in a call was respelt", why)
+            call = replace(call, name=re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "_")
+        if call.kind == "function" and not is_json_object(call.arguments):
+            why = "they are not a JSON object"
+            self._notices.add("arguments_replaced", "A call's arguments were sent as {}", why)
+            call = replace(call, arguments="{}")
+        return call
+
+    def _drop_result(self) -> None:
+        why = "its call is not in the request, or already has a result"
+        self._notices.add("result_dropped", "A result was left out", why)
+
+    def _drop_empty(self) -> None:
+        why = "it has nothing to send"
+        self._notices.add("empty_message_dropped", "A message was left out", why)

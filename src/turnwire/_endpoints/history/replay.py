@@ -1,0 +1,112 @@
+"""Which of a model's earlier parts may go back to this server."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable
+from dataclasses import replace
+from typing import TypeAlias
+
+from turnwire._endpoints.notices import Notices
+from turnwire._vocabulary.codec.json_text import dump_json
+from turnwire._vocabulary.errors import ConversionError
+from turnwire._vocabulary.parts import OpaqueItem, Origin, Part, Reasoning, Refusal, Text, ToolCall
+
+AssistantPart: TypeAlias = Text | ToolCall | Reasoning | OpaqueItem
+
+
+def fingerprint(part: Reasoning | OpaqueItem) -> int:
+    """Identify an item within this process, without keeping it alive."""
+    return hash(dump_json(part.item))
+
+
+class Replay:
+    """Filters the assistant messages of one request, in order."""
+
+    def __init__(
+        self,
+        origin: Origin,
+        *,
+        obstacle: Callable[[Reasoning], str | None],
+        refused: Container[int] | None,
+        answered: Container[str | None],
+        notices: Notices,
+    ) -> None:
+        self._origin = origin
+        self._obstacle = obstacle
+        self._refused = refused
+        self._answered = answered
+        self._notices = notices
+        self._dropped_calls: set[str] = set()
+
+    def keep(self, parts: Iterable[Part]) -> list[AssistantPart]:
+        kept: list[AssistantPart] = []
+        lost_reasoning = False
+        for part in parts:
+            if isinstance(part, Text):
+                if part.text:
+                    kept.append(part)
+            elif isinstance(part, ToolCall):
+                is_orphan = part.caller and str(part.caller.get("caller_id")) in self._dropped_calls
+                kept.append(replace(part, caller=None) if is_orphan else part)
+            elif isinstance(part, Reasoning):
+                why = self._drop_reason(part) or self._obstacle(part)
+                if lost_reasoning := why is not None:
+                    self._drop_reasoning(why or "")
+                else:
+                    kept.append(part)
+            elif isinstance(part, OpaqueItem):
+                if self._keeps_item(part, lost_reasoning):
+                    kept.append(part)
+            elif isinstance(part, Refusal):
+                if part.text:
+                    kept.append(Text(part.text))
+            else:
+                raise ConversionError(
+                    f"A {type(part).__name__} part cannot be in an assistant's message. "
+                    "Put it in a UserMessage."
+                )
+        if kept and isinstance(kept[-1], Reasoning):
+            self._drop_trailing_reasoning(kept)
+        return kept
+
+    def _drop_trailing_reasoning(self, kept: list[AssistantPart]) -> None:
+        # On Chat, reasoning is a field of its message, so any other part will do to follow it.
+        if self._origin.endpoint == "responses" or all(isinstance(p, Reasoning) for p in kept):
+            while kept and isinstance(kept[-1], Reasoning):
+                kept.pop()
+                self._drop_reasoning("nothing follows it in its message")
+
+    def _keeps_item(self, part: OpaqueItem, lost_reasoning: bool) -> bool:
+        call_id = part.item.get("call_id")
+        if self._origin.endpoint == "chat":
+            why = "Chat Completions has no such item"
+        elif reason := self._drop_reason(part):
+            why = reason
+        elif part.item.get("type") != part.type:
+            why = "it is damaged"
+        elif lost_reasoning and part.type != "compaction":
+            why = "the server refuses it without its reasoning"
+        elif isinstance(call_id, str) and call_id in self._dropped_calls:
+            why = "its call was left out"
+        elif part.pending_id and part.pending_id not in self._answered:
+            why = "it waits for an answer that it never got"
+        else:
+            return True
+        if isinstance(call_id, str):
+            self._dropped_calls.add(call_id)
+        self._notices.add("item_dropped", f"A {part.type[:64]!r} item was left out", why)
+        return False
+
+    def _drop_reason(self, part: Reasoning | OpaqueItem) -> str | None:
+        if part.origin is None:
+            # An item without an origin was made by the caller, for whichever server this is.
+            if isinstance(part, Reasoning):
+                return "its origin is unknown"
+        elif part.origin != self._origin:
+            return f"it came from {part.origin.endpoint} at {part.origin.host!r}"
+        if self._refused is not None and fingerprint(part) in self._refused:
+            return "this server has refused it"
+        return None
+
+    def _drop_reasoning(self, why: str) -> None:
+        self._notices.add("reasoning_dropped", "Reasoning was left out", why)

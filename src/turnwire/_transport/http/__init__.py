@@ -1,0 +1,1 @@
+"""The HTTP libraries, each behind the one interface."""

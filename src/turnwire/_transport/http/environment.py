@@ -1,0 +1,167 @@
+"""The way to a URL, by the environment's proxy and certificate settings."""
+
+from __future__ import annotations
+
+import base64
+import ipaddress
+import os
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
+
+from turnwire._transport.http.compression import ACCEPT_ENCODING
+from turnwire._transport.http.network_errors import permanent_error
+
+IDLE_SECONDS = 30.0
+"""How long an unused connection is trusted. Routers drop older ones without telling us."""
+
+_MAX_REMEMBERED_URLS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    scheme: str
+    host: str
+    port: int
+
+    @classmethod
+    def of(cls, url: SplitResult) -> Peer:
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError("not an HTTP URL")
+        port = url.port or (443 if url.scheme == "https" else 80)
+        return cls(url.scheme, url.hostname.encode("idna").decode(), port)
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def authority(self) -> str:
+        return str(self).removesuffix(":443" if self.scheme == "https" else ":80")
+
+    @property
+    def url(self) -> str:
+        return f"{self.scheme}://{self.authority}"
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    server: Peer
+    proxy: Peer | None
+    tls: ssl.SSLContext | None
+    target: str = field(repr=False)
+    """The path and query."""
+    headers: Mapping[str, str] = field(repr=False)
+    """Defaults for each request."""
+    tunnel_headers: Mapping[str, str] = field(repr=False)
+    """For the proxy's eyes only, when it is asked for a tunnel."""
+
+    def __str__(self) -> str:
+        return f"{self.server} (through the proxy {self.proxy})" if self.proxy else str(self.server)
+
+
+class Environment:
+    """Reads each setting when a URL first needs it."""
+
+    def __init__(self) -> None:
+        self._destinations: dict[str, Destination] = {}
+        self._tls: ssl.SSLContext | None = None
+
+    def destination(self, url: str) -> Destination:
+        destination = self._destinations.get(url)
+        if destination is None:
+            if len(self._destinations) >= _MAX_REMEMBERED_URLS:
+                self._destinations.clear()
+            destination = self._destinations[url] = self._work_out(url)
+        return destination
+
+    def _work_out(self, url: str) -> Destination:
+        try:
+            parts = urlsplit(url)
+            server = Peer.of(parts)
+        except ValueError as error:
+            raise permanent_error("The server's URL is not valid. Check base_url.") from error
+        proxy, proxy_login = _proxy_for(server)
+        headers = {
+            "host": server.authority,
+            "accept-encoding": ACCEPT_ENCODING,
+            **(proxy_login if server.scheme == "http" else {}),
+        }
+        secure = server.scheme == "https" or (proxy is not None and proxy.scheme == "https")
+        if secure and self._tls is None:
+            self._tls = _tls_context()
+        target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        return Destination(
+            server=server,
+            proxy=proxy,
+            tls=self._tls if secure else None,
+            target=target,
+            headers=headers,
+            tunnel_headers=proxy_login if server.scheme == "https" else {},
+        )
+
+
+def _proxy_login(url: SplitResult) -> dict[str, str]:
+    if url.username is None:
+        return {}
+    login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
+    return {"proxy-authorization": f"Basic {base64.b64encode(login).decode()}"}
+
+
+def _setting(name: str) -> str:
+    # Under CGI, HTTP_PROXY is a header that the visitor sent.
+    forged = name == "HTTP_PROXY" and "REQUEST_METHOD" in os.environ
+    return os.environ.get(name.lower(), "" if forged else os.environ.get(name, "")).strip()
+
+
+def _proxy_for(server: Peer) -> tuple[Peer | None, dict[str, str]]:
+    name = next(filter(_setting, (f"{server.scheme.upper()}_PROXY", "ALL_PROXY")), None)
+    if name is None or any(_exempts(rule, server) for rule in _setting("NO_PROXY").split(",")):
+        return None, {}
+    url = _setting(name)
+    if url.lower().startswith("socks"):
+        raise permanent_error(
+            f"{name} names a SOCKS proxy, which turnwire cannot use by itself. Install "
+            f"httpx[socks] and pass an httpx client as http_client=, or add {server.host} to "
+            "NO_PROXY."
+        )
+    # The parser's own error is dropped, since it may quote the password.
+    with suppress(ValueError):
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        if "@" not in parts.path + parts.query + parts.fragment:
+            return Peer.of(parts), _proxy_login(parts)
+    raise permanent_error(
+        f"{name} is not a proxy's URL. Write it as http://user:password@host:port, with any "
+        "special characters in the password percent-encoded."
+    )
+
+
+def _exempts(rule: str, server: Peer) -> bool:
+    """Whether one entry of NO_PROXY (a domain, host:port, an address or a range) matches."""
+    rule = rule.strip().lower()
+    if rule == "*":
+        return True
+    with suppress(ValueError):
+        network = ipaddress.ip_network(rule.strip("[]"), strict=False)
+        return ipaddress.ip_address(server.host) in network
+    suffix = "." + rule.lstrip("*.")
+    return bool(rule) and any(f".{name}".endswith(suffix) for name in (server.host, server))
+
+
+def _tls_context() -> ssl.SSLContext:
+    file = os.environ.get("SSL_CERT_FILE") or None
+    folder = os.environ.get("SSL_CERT_DIR") or None
+    if file is None and folder is None:
+        import certifi
+
+        file = certifi.where()
+    try:
+        context = ssl.create_default_context(cafile=file, capath=folder)
+    except OSError as error:
+        raise permanent_error(
+            f"Could not load certificates from {file or folder}: {error.strerror}. "
+            "Set SSL_CERT_FILE to a PEM file."
+        ) from error
+    context.set_alpn_protocols(["http/1.1"])
+    return context

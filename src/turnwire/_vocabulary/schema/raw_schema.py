@@ -1,0 +1,45 @@
+"""Checking arguments against a JSON Schema that we did not write. This imports jsonschema."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Any, cast
+
+import jsonschema
+import referencing
+from referencing.exceptions import Unresolvable
+
+from turnwire._vocabulary.codec.json_text import JsonObject
+from turnwire._vocabulary.errors import ToolDefinitionError
+
+
+class RawSchema:
+    def __init__(self, schema: JsonObject, name: str) -> None:
+        self._name = name
+        plain = dict(schema)
+        dialect = jsonschema.validators.validator_for(plain, jsonschema.Draft202012Validator)
+        try:
+            dialect.check_schema(plain)
+        except jsonschema.SchemaError as error:
+            raise ToolDefinitionError(
+                f"The schema of the tool {name!r} is not valid at {error.json_path}: "
+                f"{error.message}."
+            ) from error
+        # With a registry of our own, a `$ref` is never fetched.
+        self._validator = dialect(plain, registry=referencing.Registry())
+        required = plain.get("required")
+        self._required = required if isinstance(required, list) else []
+
+    def validate(self, written: JsonObject) -> dict[str, object]:
+        """Return the arguments without optional nulls, or raise `ValueError` with the faults."""
+        given = {k: v for k, v in written.items() if v is not None or k in self._required}
+        try:
+            faults = list(islice(self._validator.iter_errors(cast("Any", given)), 10))
+        except Unresolvable as error:
+            raise ToolDefinitionError(
+                f"The schema of the tool {self._name!r} refers to {error.ref!r}, which is not "
+                "in it. Put that under $defs."
+            ) from error
+        if faults:
+            raise ValueError("; ".join(f"{f.json_path}: {f.message[:300]}" for f in faults))
+        return given

@@ -1,0 +1,103 @@
+"""Users' Python types, as JSON Schema and as validators. This module imports pydantic."""
+
+from __future__ import annotations
+
+import sys
+import typing
+from functools import reduce
+from operator import or_
+from types import UnionType
+from typing import Any, Generic, TypeVar
+
+import pydantic
+import typing_extensions
+from pydantic.json_schema import GenerateJsonSchema
+
+from turnwire._vocabulary.codec.json_text import JsonObject
+from turnwire._vocabulary.errors import ToolDefinitionError
+from turnwire._vocabulary.schema.strict_schema import NotStrictError, tighten
+
+T = TypeVar("T")
+
+
+class _Schema(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+class _SchemaWithDefaultsRequired(_Schema):
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        # Unlike a plain default, a default factory leaves no trace in the schema.
+        return field["schema"]["type"] == "default" or super().field_is_required(field, total)
+
+
+class UserType(Generic[T]):
+    """A type that a model is to write as JSON."""
+
+    def __init__(self, annotation: object, label: str) -> None:
+        try:
+            self._adapter: pydantic.TypeAdapter[T] = pydantic.TypeAdapter(portable(annotation))
+            self.schema = self._schema(_Schema)
+        except (pydantic.PydanticUserError, NameError, TypeError) as error:
+            raise undescribable(label, error) from error
+
+    def strict_schema(self) -> tuple[JsonObject, str | None]:
+        """Return the strict schema, or the plain one and what stands in the way."""
+        try:
+            return tighten(self._schema(_SchemaWithDefaultsRequired)), None
+        except NotStrictError as obstacle:
+            return self.schema, str(obstacle)
+
+    def validate(self, text: str | bytes) -> T:
+        """Return the value, or raise `ValueError` with one line that lists the faults."""
+        try:
+            return self._adapter.validate_json(text)
+        except pydantic.ValidationError as error:
+            faults = [
+                ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
+                for fault in error.errors(include_input=False)[:10]
+            ]
+            raise ValueError("; ".join(faults)) from error
+
+    def _schema(self, generator: type[GenerateJsonSchema]) -> dict[str, object]:
+        schema = self._adapter.json_schema(schema_generator=generator)
+        if "$ref" in schema:  # a recursive type, and servers want an object at the root
+            schema = {**schema["$defs"][schema.pop("$ref").rpartition("/")[2]], **schema}
+        schema.pop("title", None)
+        return schema
+
+
+def undescribable(label: str, error: Exception) -> ToolDefinitionError:
+    cause = str(error).partition("\n")[0].partition(". Set `arbitrary")[0].rstrip(".")
+    return ToolDefinitionError(
+        f"{label} cannot be described to a model: {cause}. Use types that pydantic can read "
+        "from JSON."
+    )
+
+
+def portable(annotation: Any, seen: frozenset[object] = frozenset()) -> Any:
+    """Restate each `typing.TypedDict` in a type, since pydantic refuses those before 3.12."""
+    if sys.version_info >= (3, 12):
+        return annotation
+    if typing.is_typeddict(annotation) and annotation not in seen:
+        hints = typing.get_type_hints(annotation, include_extras=True)
+        fields = {}
+        for name, hint in hints.items():
+            fields[name] = portable(hint, seen | {annotation})
+            is_marked = typing.get_origin(hint) in (typing.Required, typing.NotRequired)
+            if not is_marked and name not in annotation.__required_keys__:
+                fields[name] = typing.NotRequired[fields[name]]
+        restated = typing.cast("Any", typing_extensions.TypedDict)(annotation.__name__, fields)
+        restated.__doc__ = annotation.__doc__
+        if hasattr(annotation, "__pydantic_config__"):
+            restated.__pydantic_config__ = annotation.__pydantic_config__
+        return restated
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    changed = tuple(portable(argument, seen) for argument in arguments)
+    if all(new is old for new, old in zip(changed, arguments, strict=True)):
+        return annotation
+    if origin is UnionType:
+        return reduce(or_, changed)
+    return origin[changed if len(changed) > 1 else changed[0]]
