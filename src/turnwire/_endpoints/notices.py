@@ -27,6 +27,22 @@ Code: TypeAlias = Literal[
     "empty_message_dropped",
     "system_messages_merged",
     "surrogate_replaced",
+    "field_refused",
+    "schema_in_prompt",
+    "schema_deferred",
+    "schema_loosened",
+    "messages_merged",
+    "system_message_marked",
+    "reasoning_withheld",
+    "output_corrected",
+    "arguments_corrected",
+    "call_in_text",
+    "empty_reply",
+    "input_truncated",
+    "output_dropped",
+    "compaction_dropped",
+    "fallback_used",
+    "websocket_refused",
 ]
 
 NOTHING_TO_DO = "The conversation itself is unchanged, and there is nothing to do."

@@ -1,4 +1,4 @@
-"""What the clients need from an HTTP library: POST bytes, then read bytes as they arrive.
+"""What the clients need from an HTTP library: send bytes, then read bytes as they arrive.
 
 A transport raises only `NetworkError` or its subclass `CallTimeoutError`, with the cause chained.
 It never retries, never follows a redirect and keeps no cookies. Once the request's token is
@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from turnwire._vocabulary.cancel import CancelToken
 
@@ -31,6 +31,7 @@ class HttpRequest:
     timeout: float
     """Seconds to send the request and get the response's headers."""
     cancel: CancelToken | None
+    method: Literal["GET", "POST"] = "POST"
 
 
 class HttpResponse(Protocol):

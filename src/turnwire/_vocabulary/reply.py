@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
+from turnwire._vocabulary.headers import NO_HEADERS
 from turnwire._vocabulary.messages import AssistantMessage, StopReason
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.parts import (
@@ -16,6 +18,7 @@ from turnwire._vocabulary.parts import (
     Text,
     ToolCall,
 )
+from turnwire._vocabulary.pickles import may_grow
 
 if TYPE_CHECKING:
     from turnwire_schemas.chat.read import (
@@ -29,11 +32,13 @@ if TYPE_CHECKING:
     )
 
 
+@may_grow
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
     """Token counts, 0 where the server gave none. They add with `+`.
 
-    Reasoning tokens are part of the output, and cached tokens part of the input.
+    Reasoning tokens are part of the output. Those read from the cache (`cached_tokens`) and those
+    written to it are part of the input.
     """
 
     input_tokens: int = 0
@@ -41,6 +46,7 @@ class Usage:
     total_tokens: int = 0
     reasoning_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
 
     def __post_init__(self) -> None:
         if (total := self.input_tokens + self.output_tokens) > self.total_tokens:
@@ -53,9 +59,11 @@ class Usage:
             total_tokens=self.total_tokens + other.total_tokens,
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
             cached_tokens=self.cached_tokens + other.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
         )
 
 
+@may_grow
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reply:
     """One answer from a model. Replies are equal when their message, usage and source are.
@@ -67,6 +75,7 @@ class Reply:
         request_id: The server's id for the request, for its support staff.
         wire: The server's response in its generated type. A Chat stream has no whole response,
             so there it is the last chunk.
+        headers: Those of the response, such as its rate limits. Case does not matter.
     """
 
     message: AssistantMessage
@@ -76,6 +85,7 @@ class Reply:
     notices: tuple[Notice, ...] = field(default=(), compare=False)
     request_id: str | None = field(default=None, compare=False)
     wire: WireResponse | None = field(default=None, compare=False, repr=False)
+    headers: Mapping[str, str] = field(default=NO_HEADERS, compare=False, repr=False)
 
     @property
     def stop_reason(self) -> StopReason:

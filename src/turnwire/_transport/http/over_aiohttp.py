@@ -135,10 +135,11 @@ class _Exchange:
     async def _send(self, pool: _Pool, destination: Destination) -> aiohttp.ClientResponse:
         request = self._request
         connect = None if request.connect_timeout == math.inf else request.connect_timeout
-        return await pool.session.post(
+        return await pool.session.request(
+            request.method,
             URL(destination.server.url + destination.target, encoded=True),
             # aiohttp warns about large `bytes`, and sends a file piece by piece.
-            data=request.body if len(request.body) < 2**20 else io.BytesIO(request.body),
+            data=(request.body or None) if len(request.body) < 2**20 else io.BytesIO(request.body),
             headers={**destination.headers, **request.headers},
             allow_redirects=False,
             proxy=destination.proxy.url if destination.proxy else None,

@@ -46,7 +46,7 @@ def _build(client: httpx.Client | httpx.AsyncClient, request: HttpRequest) -> ht
     connect = socket_timeout(min(request.connect_timeout, request.timeout))
     try:
         return client.build_request(
-            "POST",
+            request.method,
             request.url,
             content=request.body,
             headers={"accept-encoding": ACCEPT_ENCODING, **request.headers},

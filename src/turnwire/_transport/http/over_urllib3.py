@@ -253,7 +253,10 @@ def _send(
         # A server that refuses a big request may answer and hang up before we have sent it all.
         with suppress(ConnectionError, ssl.SSLEOFError):
             connection.request(
-                "POST", target, request.body, {**destination.headers, **request.headers}
+                request.method,
+                target,
+                request.body or None,
+                {**destination.headers, **request.headers},
             )
         message = cast(_Message, http.client.HTTPConnection.getresponse(connection))
     except _FAILURES as error:
