@@ -34,6 +34,4 @@ def test_released_pickles_open_whole(sample):
     assert values["result"].value == "Looking."
     conversation = values["conversation"]
     assert Conversation.from_json(conversation.to_json()) == conversation
-    assert (
-        Client(model="m", base_url="http://explained.test").explain(conversation).body["messages"]
-    )
+    assert Client(model="gpt-5.6-terra").explain(conversation).body["input"]
