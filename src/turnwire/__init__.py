@@ -1,14 +1,19 @@
 """A typed client for the OpenAI Responses and Chat Completions APIs. Start with `Client`."""
 
+from turnwire._capabilities.declarations import Capabilities
 from turnwire._capabilities.models import ModelDeclaration
 from turnwire._capabilities.servers import ServerProfile
 from turnwire._client.async_client import AsyncClient
+from turnwire._client.call.call_input import Input
+from turnwire._client.config import OnNotice
 from turnwire._client.plan import Explanation
+from turnwire._client.run.run_options import Approve, RunOptions, RunState
 from turnwire._client.streams import AsyncRunStream, AsyncStream, RunStream, Stream
 from turnwire._client.sync_client import Client
 from turnwire._version import __version__
 from turnwire._vocabulary.attachments import attach
 from turnwire._vocabulary.cancel import CancelToken
+from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.codec.wire import read_wire
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import (
@@ -66,6 +71,7 @@ from turnwire._vocabulary.options import Options, OutputSchema
 from turnwire._vocabulary.parts import (
     Citation,
     Document,
+    Endpoint,
     Image,
     OpaqueItem,
     Origin,
@@ -82,6 +88,7 @@ from turnwire._vocabulary.tools import Tool, ToolSpec, tool
 
 __all__ = [
     "APIError",
+    "Approve",
     "ArgumentsDelta",
     "AssistantMessage",
     "AsyncClient",
@@ -91,6 +98,7 @@ __all__ = [
     "CallCancelledError",
     "CallTimeoutError",
     "CancelToken",
+    "Capabilities",
     "Citation",
     "Client",
     "ConfigError",
@@ -99,10 +107,13 @@ __all__ = [
     "ConversationFileError",
     "ConversionError",
     "Document",
+    "Endpoint",
     "Event",
     "Explanation",
     "Image",
+    "Input",
     "InvalidRequestError",
+    "JsonObject",
     "Limits",
     "MaxTurnsError",
     "Message",
@@ -110,6 +121,7 @@ __all__ = [
     "NetworkError",
     "Notice",
     "NoticeError",
+    "OnNotice",
     "OpaqueItem",
     "OpaqueMessage",
     "Options",
@@ -133,6 +145,8 @@ __all__ = [
     "Reply",
     "ReplyEnd",
     "Result",
+    "RunOptions",
+    "RunState",
     "RunStream",
     "ServerError",
     "ServerProfile",

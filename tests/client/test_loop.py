@@ -466,22 +466,26 @@ def test_stop_iteration_in_a_tool_reaches_the_caller(way):
 
 @pytest.mark.anyio
 async def test_a_tool_that_was_still_queued_at_a_cancel_runs_on_resume(server, note, ran):
+    """A run has 64 threads. While they are blocked, the loop's own executor is still free."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
-    token, release = CancelToken(), threading.Event()
+    token, release, blocked = CancelToken(), threading.Event(), threading.Barrier(65)
 
     @tool
     def block() -> None:
-        token.cancel()
+        blocked.wait(10)
         release.wait(10)
 
-    server.add(Turn(calls=[Call("block"), Call("note", {"text": "a"})]), "Done.")
+    server.add(Turn(calls=[*[Call("block")] * 64, Call("note", {"text": "a"})]), "Done.")
     conversation = Conversation(["Go"])
     async with AsyncClient(model=REASONER, base_url=server.url, tools=[block, note]) as client:
+        run = asyncio.create_task(client.run(conversation, cancel=token))
+        await asyncio.to_thread(blocked.wait, 10)
+        token.cancel()
         with pytest.raises(CallCancelledError):
-            await client.run(conversation, cancel=token)
+            await run
         release.set()
         await client.run(conversation)
-    assert [result.is_error for result in conversation.messages[2:4]] == [True, False]
+    assert [result.is_error for result in conversation.messages[2:-1]] == [True] * 64 + [False]
     assert ran == ["a"]
 
 

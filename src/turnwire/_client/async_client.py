@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack, cast, overload
 
 from turnwire._capabilities.declarations import Capabilities
 from turnwire._capabilities.servers import ServerProfile
 from turnwire._client.base import BaseClient
 from turnwire._client.call.call import Call
+from turnwire._client.call.call_input import Input
 from turnwire._client.config import ClientConfig, OnNotice
-from turnwire._client.plan import Input
-from turnwire._client.run.loop import DEFAULT_MAX_TURNS, ToolLoop
-from turnwire._client.run.typed_output import Parse
+from turnwire._client.run.loop import ToolLoop
+from turnwire._client.run.run_options import RunOptions
 from turnwire._client.streams import AsyncRunStream, AsyncStream
 from turnwire._transport.interface import AsyncTransport
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.limits import Limits
 from turnwire._vocabulary.options import Options
-from turnwire._vocabulary.parts import ToolCall
 from turnwire._vocabulary.reply import Reply
 from turnwire._vocabulary.result import Result
 
@@ -27,15 +26,15 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-Approve: TypeAlias = Callable[[ToolCall], bool | Awaitable[bool | None] | None]
-
 
 class AsyncClient(BaseClient):
     """`Client` for asyncio, with the same arguments. Tasks may share it.
 
-    `api_key` and `approve` may be async functions. A reply's tool calls run concurrently, and
-    sync tools in threads. Cancelling a task does what a `CancelToken` does.
+    `api_key` and a run's callbacks may be async functions. A reply's tool calls run
+    concurrently, and sync tools in threads. Cancelling a task does what a `CancelToken` does.
     """
+
+    _is_async = True
 
     def __init__(
         self,
@@ -49,9 +48,11 @@ class AsyncClient(BaseClient):
         capabilities: Capabilities | None = None,
         on_notice: OnNotice = "log",
         limits: Limits | None = None,
+        fallback: AsyncClient | None = None,
+        telemetry: bool = False,
         **defaults: Unpack[Options],
     ) -> None:
-        self._config = ClientConfig(
+        config = ClientConfig(
             base_url=base_url,
             api_key=api_key,
             max_retries=max_retries,
@@ -60,9 +61,10 @@ class AsyncClient(BaseClient):
             capabilities=capabilities,
             on_notice=on_notice,
             limits=limits,
+            telemetry=telemetry,
             defaults=defaults,
         )
-        self._transport = _transport(http_client)
+        self._open(config, _transport(http_client), fallback)
 
         # Importing asyncio takes a while, and programs that use only `Client` never need it.
         from turnwire._client import async_driver
@@ -77,7 +79,8 @@ class AsyncClient(BaseClient):
 
     async def aclose(self) -> None:
         """Close every connection, those of running calls too."""
-        await self._transport.close()
+        for target in self._to_close():
+            await cast("AsyncTransport", target.transport).close()
 
     async def send(self, input: Input, **options: Unpack[Options]) -> Reply:
         """Make one model call. `input` is not changed, and no tool is run."""
@@ -87,10 +90,12 @@ class AsyncClient(BaseClient):
         """Make one model call, as events. Leaving its block closes the connection."""
         return self._stream(self._call(input, options, streams_to_caller=True))
 
-    async def parse(self, input: Input, output: type[T], **options: Unpack[Options]) -> Result[T]:
+    async def parse(
+        self, input: Input, output: type[T], *, output_retries: int = 0, **options: Unpack[Options]
+    ) -> Result[T]:
         """Make one model call for a typed value. See `Client.parse`."""
-        parse = Parse(self._config, input, output, options)
-        return parse.result(await self._stream(parse.call).wait())
+        loop = self._parse(input, output, output_retries, options)
+        return await self._run_stream(loop).wait()
 
     @overload
     async def run(
@@ -98,9 +103,7 @@ class AsyncClient(BaseClient):
         conversation: Conversation | str,
         *,
         output: None = None,
-        max_turns: int = ...,
-        approve: Approve | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[RunOptions],
     ) -> Result[str]: ...
     @overload
     async def run(
@@ -108,22 +111,18 @@ class AsyncClient(BaseClient):
         conversation: Conversation | str,
         *,
         output: type[T],
-        max_turns: int = ...,
-        approve: Approve | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[RunOptions],
     ) -> Result[T]: ...
     async def run(
         self,
         conversation: Conversation | str,
         *,
         output: type[object] | None = None,
-        max_turns: int = DEFAULT_MAX_TURNS,
-        approve: Approve | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[RunOptions],
     ) -> Result[object]:
         """Call the model and run its tools until it answers. See `Client.run`."""
-        loop = ToolLoop(self._config, conversation, options, output, max_turns, approve)
-        return await self._run_stream(loop, streams_to_caller=False).wait()
+        loop = self._loop(conversation, output, options, streams_to_caller=False)
+        return await self._run_stream(loop).wait()
 
     @overload
     def run_stream(
@@ -131,9 +130,7 @@ class AsyncClient(BaseClient):
         conversation: Conversation | str,
         *,
         output: None = None,
-        max_turns: int = ...,
-        approve: Approve | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[RunOptions],
     ) -> AsyncRunStream[str]: ...
     @overload
     def run_stream(
@@ -141,30 +138,24 @@ class AsyncClient(BaseClient):
         conversation: Conversation | str,
         *,
         output: type[T],
-        max_turns: int = ...,
-        approve: Approve | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[RunOptions],
     ) -> AsyncRunStream[T]: ...
     def run_stream(
         self,
         conversation: Conversation | str,
         *,
         output: type[object] | None = None,
-        max_turns: int = DEFAULT_MAX_TURNS,
-        approve: Approve | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[RunOptions],
     ) -> AsyncRunStream[object]:
         """Do what `run` does, as events."""
-        loop = ToolLoop(self._config, conversation, options, output, max_turns, approve)
-        return self._run_stream(loop, streams_to_caller=True)
+        loop = self._loop(conversation, output, options, streams_to_caller=True)
+        return self._run_stream(loop)
 
     def _stream(self, call: Call) -> AsyncStream:
-        return AsyncStream(self._driver.drive_call(call, self._config, self._transport), call)
+        return AsyncStream(self._driver.drive_call(call), call)
 
-    def _run_stream(self, loop: ToolLoop[T], *, streams_to_caller: bool) -> AsyncRunStream[T]:
-        events = self._driver.drive_loop(
-            loop, self._config, self._transport, streams_to_caller=streams_to_caller
-        )
+    def _run_stream(self, loop: ToolLoop[T]) -> AsyncRunStream[T]:
+        events = self._driver.drive_steps(loop.steps(), streams_to_caller=loop.streams_to_caller)
         return AsyncRunStream(events, loop)
 
 

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import logging
+import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Literal, cast
+from typing import Literal, TypeAlias, cast
 
 from turnwire._capabilities.declarations import Capabilities, load_tables
 from turnwire._capabilities.servers import ServerProfile
 from turnwire._client.address import OPENAI_URL, parse_address
 from turnwire._client.credentials import (
+    billing_headers,
     clean_headers,
     clean_key,
     has_credentials,
-    key_from_environment,
+    is_trusted_by_environment,
 )
 from turnwire._client.memory import BoundedSet
+from turnwire._client.observer import log, open_observer
 from turnwire._version import __version__
 from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.limits import Limits
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options, merge_options
 
-log = logging.getLogger("turnwire")
-log.addHandler(logging.NullHandler())
-
-OnNotice = Literal["log", "raise", "ignore"] | Callable[[Notice], object]
+OnNotice: TypeAlias = Literal["log", "raise", "ignore"] | Callable[[Notice], object]
 
 
 class ClientConfig:
@@ -42,14 +41,12 @@ class ClientConfig:
         capabilities: Capabilities | None,
         on_notice: OnNotice,
         limits: Limits | None,
+        telemetry: bool,
         defaults: Options,
     ) -> None:
-        if not isinstance(max_retries, int) or max_retries < 0:
-            raise ConfigError(f"max_retries must be 0 or more, not {max_retries!r}.")
-        if not callable(on_notice) and on_notice not in ("log", "raise", "ignore"):
-            raise ConfigError('on_notice must be "log", "raise", "ignore" or a function.')
-        self.max_retries = max_retries
-        self.on_notice = on_notice
+        self.max_retries = _checked_retries(max_retries)
+        self.on_notice = _checked_on_notice(on_notice)
+        self.observe = open_observer(telemetry)
         self.limits = limits or Limits()
         self.defaults = merge_options(_options_from_environment(), defaults)
         self.models, servers = load_tables(capabilities)
@@ -66,11 +63,35 @@ class ClientConfig:
         self._needs_key = by_host.needs_key
 
         self._gets_openai_key = by_host.name == "openai"
-        key = key_from_environment(address) if api_key is None else api_key
+        is_trusted = is_trusted_by_environment(address)
+        key = os.environ.get("OPENAI_API_KEY") if api_key is None and is_trusted else api_key
         self.key: Callable[[], object] | str = key if callable(key) else clean_key(key or "")
-        self._headers = clean_headers(headers)
+        self._headers = (billing_headers() if is_trusted else {}) | clean_headers(headers)
         self.refused = BoundedSet(100_000)
         self._reported = BoundedSet(1000)
+
+    def changed(
+        self,
+        *,
+        api_key: str | Callable[[], object] | None,
+        headers: Mapping[str, str] | None,
+        max_retries: int | None,
+        on_notice: OnNotice | None,
+        defaults: Options,
+    ) -> ClientConfig:
+        """Return a copy with what is not None laid over it. What was learnt stays shared."""
+        config = copy.copy(self)
+        config.defaults = merge_options(self.defaults, defaults)
+        config._headers = self._headers | clean_headers(headers)
+        if api_key is not None:
+            config.key = api_key if callable(api_key) else clean_key(api_key)
+        if max_retries is not None:
+            config.max_retries = _checked_retries(max_retries)
+        if on_notice is not None:
+            config.on_notice = _checked_on_notice(on_notice)
+        if (config.key, config._headers) != (self.key, self._headers):
+            config.refused = BoundedSet(100_000)  # another account may take what this one cannot
+        return config
 
     def headers(self, key: object, extra: Mapping[str, str], *, stream: bool) -> dict[str, str]:
         headers = {
@@ -96,6 +117,18 @@ class ClientConfig:
                 self.on_notice(notice)
             elif self.on_notice != "ignore" and self._reported.add(hash(notice)):
                 log.warning("%s [%s]", notice, notice.code)
+
+
+def _checked_retries(max_retries: int) -> int:
+    if not isinstance(max_retries, int) or max_retries < 0:
+        raise ConfigError(f"max_retries must be 0 or more, not {max_retries!r}.")
+    return max_retries
+
+
+def _checked_on_notice(on_notice: OnNotice) -> OnNotice:
+    if not callable(on_notice) and on_notice not in ("log", "raise", "ignore"):
+        raise ConfigError('on_notice must be "log", "raise", "ignore" or a function.')
+    return on_notice
 
 
 def _options_from_environment() -> Options:

@@ -13,18 +13,23 @@ from turnwire._vocabulary.errors import ConfigError
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie")
+_BILLING = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
 
 
-def key_from_environment(address: Address) -> str | None:
-    """Return `OPENAI_API_KEY`, but only for OpenAI itself or for `OPENAI_BASE_URL`."""
+def is_trusted_by_environment(address: Address) -> bool:
+    """Whether `OPENAI_API_KEY` may go here: only to OpenAI itself, or to `OPENAI_BASE_URL`."""
     trusted = [parse_address(OPENAI_URL, "OpenAI's URL")]
     with suppress(ConfigError):  # it is unset, or wrong but not in use
         trusted.append(parse_address(os.environ.get("OPENAI_BASE_URL", ""), "OPENAI_BASE_URL"))
     is_regional = address.scheme == "https" and address.host.endswith(".api.openai.com")
-    if is_regional or any(map(address.is_same_server, trusted)):
-        return os.environ.get("OPENAI_API_KEY")
-    return None
+    return is_regional or any(map(address.is_same_server, trusted))
+
+
+def billing_headers() -> dict[str, str]:
+    """Return the organisation and project of the environment, which decide who pays."""
+    values = {name: os.environ.get(variable, "") for name, variable in _BILLING.items()}
+    return clean_headers({name: value for name, value in values.items() if value.strip()})
 
 
 def clean_key(key: object) -> str:

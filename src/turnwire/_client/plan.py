@@ -1,13 +1,13 @@
-"""From a conversation and options to the bytes of a request: route, gate, repair, build."""
+"""From a conversation and options to the body of a request: route, gate, repair, build."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TypeAlias
 
 from turnwire._capabilities.routing import choose_route
+from turnwire._client.call.call_input import CallInput
 from turnwire._client.config import ClientConfig
 from turnwire._endpoints.codec import EndpointCodec, Prompt
 from turnwire._endpoints.encoding import encode_body
@@ -17,16 +17,10 @@ from turnwire._endpoints.history.turns import AssistantTurn
 from turnwire._endpoints.notices import Notices
 from turnwire._endpoints.toolset import report_not_strict, sort_tools
 from turnwire._vocabulary.codec.json_text import JsonObject, parse_object
-from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import ConfigError, ConversionError
-from turnwire._vocabulary.memo import Memo
-from turnwire._vocabulary.messages import Message
 from turnwire._vocabulary.notices import Notice
-from turnwire._vocabulary.options import Options, merge_options
+from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import Endpoint, OpaqueItem, Origin, Reasoning
-from turnwire._vocabulary.reply import Reply
-
-Input: TypeAlias = str | Message | Sequence[str | Message | Reply] | Conversation
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,21 +44,12 @@ class Explanation:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class CallInput:
-    """What the caller asked, fixed at the time of asking."""
-
-    messages: list[Message]
-    options: Options
-    not_strict_because: str | None = None
-    memo: Memo | None = None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
     codec: EndpointCodec
     prompt: Prompt
     origin: Origin
-    body: bytes
+    body: JsonObject
+    """Ours alone. The caller's own parameters are laid over it when it is encoded."""
     notices: tuple[Notice, ...]
 
     def replayed(self) -> Iterator[Reasoning | OpaqueItem]:
@@ -73,31 +58,19 @@ class Plan:
                 yield from (p for p in turn.parts if isinstance(p, Reasoning | OpaqueItem))
 
 
-def ask(config: ClientConfig, input: Input, options: Options) -> CallInput:
-    if isinstance(input, Conversation):
-        conversation, memo = input, input._memo
-    else:
-        conversation, memo = Conversation(input if isinstance(input, Sequence) else [input]), None
-    defaults = config.defaults
-    if conversation.system is not None:
-        defaults = {**defaults, "system": conversation.system}
-    return CallInput(
-        messages=list(conversation.messages), options=merge_options(defaults, options), memo=memo
-    )
-
-
-def make_plan(config: ClientConfig, question: CallInput, *, stream: bool) -> Plan:
-    model = (question.options.get("model") or "").strip()
+def make_plan(config: ClientConfig, question: CallInput, options: Options, *, stream: bool) -> Plan:
+    """`options` are the question's, bound to this server's defaults."""
+    model = (options.get("model") or "").strip()
     if not model:
         raise ConfigError("No model is named. Pass model= to the client or to the call.")
-    forced = question.options.get("endpoint")
+    forced = options.get("endpoint")
     facts = config.models.facts(model)
     route = choose_route(model, facts, config.server, None if forced == "auto" else forced)
     codec = _codec(route.endpoint)
     origin = Origin(route.endpoint, config.address.host)
 
     notices = Notices()
-    options = gate(question.options, route, notices)
+    options = gate(options, route, notices)
     tools, hosted_tools = sort_tools(options, notices)
     if question.not_strict_because:
         report_not_strict("the output", question.not_strict_because, notices)
@@ -115,20 +88,24 @@ def make_plan(config: ClientConfig, question: CallInput, *, stream: bool) -> Pla
         options=options,
         stream=stream,
     )
-    body = encode_body(codec.build_body(prompt, notices), options, notices)
+    body = codec.build_body(prompt, notices)
     return Plan(codec=codec, prompt=prompt, origin=origin, body=body, notices=tuple(notices))
 
 
-def explain(config: ClientConfig, question: CallInput, *, stream: bool) -> Explanation:
-    plan = make_plan(config, question, stream=stream or "cancel" in question.options)
+def explain(
+    config: ClientConfig, question: CallInput, options: Options, *, stream: bool
+) -> Explanation:
+    plan = make_plan(config, question, options, stream=stream or "cancel" in options)
+    notices = Notices()
+    body = encode_body(plan.body, plan.prompt.options, notices)
     route = plan.prompt.route
     return Explanation(
         endpoint=route.endpoint,
         reason=route.reason,
         server=route.server.name,
         url=config.address.url(plan.codec.path),
-        body=parse_object(plan.body),
-        notices=plan.notices,
+        body=parse_object(body),
+        notices=(*plan.notices, *notices),
     )
 
 

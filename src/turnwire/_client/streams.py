@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from typing import Generic, Self, TypeVar
 
@@ -9,7 +10,7 @@ from turnwire._client.call.call import Call
 from turnwire._client.run.loop import ToolLoop
 from turnwire._vocabulary.errors import CallCancelledError, TurnwireError
 from turnwire._vocabulary.events import Event
-from turnwire._vocabulary.reply import Reply
+from turnwire._vocabulary.reply import Reply, Usage
 from turnwire._vocabulary.result import Result
 
 T = TypeVar("T")
@@ -86,12 +87,30 @@ class Stream(_Events):
         return reply_of(self._call)
 
 
-class RunStream(_Events, Generic[T_co]):
+class _OfRun(Generic[T_co]):
+    def _follow(self, loop: ToolLoop[T_co], events: object, running: str) -> None:
+        self._loop = loop
+        # Weak, so that a stream which is dropped is closed at once.
+        generator = weakref.ref(events)
+        loop.is_at_work = lambda: getattr(generator(), running, False)
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens that the run has spent so far."""
+        return self._loop.usage
+
+
+class RunStream(_Events, _OfRun[T_co]):
     """The events of a tool loop, which advances as they are asked for."""
 
     def __init__(self, events: Generator[Event, None, None], loop: ToolLoop[T_co]) -> None:
         super().__init__(events)
-        self._loop = loop
+        self._follow(loop, events, "gi_running")
+
+    def close(self) -> None:
+        """Stop the run, which another can resume. From another thread, use a `CancelToken`."""
+        self._loop.is_closed_by_caller = True
+        super().close()
 
     @property
     def result(self) -> Result[T_co]:
@@ -120,12 +139,17 @@ class AsyncStream(_AsyncEvents):
         return self.reply
 
 
-class AsyncRunStream(_AsyncEvents, Generic[T_co]):
+class AsyncRunStream(_AsyncEvents, _OfRun[T_co]):
     """The events of a tool loop, which advances as they are asked for."""
 
     def __init__(self, events: AsyncGenerator[Event, None], loop: ToolLoop[T_co]) -> None:
         super().__init__(events)
-        self._loop = loop
+        self._follow(loop, events, "ag_running")
+
+    async def aclose(self) -> None:
+        """Stop the run, which another can resume."""
+        self._loop.is_closed_by_caller = True
+        await super().aclose()
 
     @property
     def result(self) -> Result[T_co]:
@@ -141,17 +165,17 @@ class AsyncRunStream(_AsyncEvents, Generic[T_co]):
 
 def reply_of(call: Call) -> Reply:
     if call.reply is None:
-        raise call.failure or _closed_early(call.partial())
+        raise call.failure or _closed_early(call.partial(), Usage())
     return call.reply
 
 
 def result_of(loop: ToolLoop[T]) -> Result[T]:
     if loop.result is None:
-        raise loop.failure or _closed_early(None)
+        raise loop.failure or _closed_early(None, loop.usage)
     return loop.result
 
 
-def _closed_early(partial: Reply | None) -> CallCancelledError:
+def _closed_early(partial: Reply | None, usage: Usage) -> CallCancelledError:
     error = CallCancelledError("The stream was closed before its end, so it has no answer.")
-    error.partial = partial
+    error.partial, error.usage = partial, usage
     return error

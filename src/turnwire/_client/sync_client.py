@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack, cast, overload
 
 from turnwire._capabilities.declarations import Capabilities
 from turnwire._capabilities.servers import ServerProfile
 from turnwire._client.base import BaseClient
 from turnwire._client.call.call import Call
+from turnwire._client.call.call_input import Input
 from turnwire._client.config import ClientConfig, OnNotice
-from turnwire._client.plan import Input
-from turnwire._client.run.loop import DEFAULT_MAX_TURNS, ToolLoop
-from turnwire._client.run.typed_output import Parse
+from turnwire._client.run.loop import ToolLoop
+from turnwire._client.run.run_options import RunOptions
 from turnwire._client.streams import RunStream, Stream
-from turnwire._client.sync_driver import drive_call, drive_loop
+from turnwire._client.sync_driver import drive_call, drive_steps
 from turnwire._transport.interface import Transport
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.limits import Limits
 from turnwire._vocabulary.options import Options
-from turnwire._vocabulary.parts import ToolCall
 from turnwire._vocabulary.reply import Reply
 from turnwire._vocabulary.result import Result
 
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
     import httpx
 
 T = TypeVar("T")
-
-Approve: TypeAlias = Callable[[ToolCall], bool | None]
 
 
 class Client(BaseClient):
@@ -48,8 +45,13 @@ class Client(BaseClient):
         on_notice: `"log"` each distinct notice once, `"raise"` before sending, `"ignore"` them,
             or a function to call with each. They are on `reply.notices` in any case.
         limits: Bounds on what a server may send.
+        fallback: Makes a call that fails here for the server's reasons, after its retries and
+            before any event. It gets the task, and uses its own model, key and headers.
+        telemetry: Report OpenTelemetry spans and metrics, through the global providers.
         **defaults: Defaults for any of the `Options`.
     """
+
+    _is_async = False
 
     def __init__(
         self,
@@ -63,9 +65,11 @@ class Client(BaseClient):
         capabilities: Capabilities | None = None,
         on_notice: OnNotice = "log",
         limits: Limits | None = None,
+        fallback: Client | None = None,
+        telemetry: bool = False,
         **defaults: Unpack[Options],
     ) -> None:
-        self._config = ClientConfig(
+        config = ClientConfig(
             base_url=base_url,
             api_key=api_key,
             max_retries=max_retries,
@@ -74,9 +78,10 @@ class Client(BaseClient):
             capabilities=capabilities,
             on_notice=on_notice,
             limits=limits,
+            telemetry=telemetry,
             defaults=defaults,
         )
-        self._transport = _transport(http_client)
+        self._open(config, _transport(http_client), fallback)
 
     def __enter__(self) -> Self:
         return self
@@ -86,7 +91,8 @@ class Client(BaseClient):
 
     def close(self) -> None:
         """Close the idle connections."""
-        self._transport.close()
+        for target in self._to_close():
+            cast("Transport", target.transport).close()
 
     def send(self, input: Input, **options: Unpack[Options]) -> Reply:
         """Make one model call. `input` is not changed, and no tool is run."""
@@ -96,14 +102,19 @@ class Client(BaseClient):
         """Make one model call, as events. Leaving its `with` block closes the connection."""
         return self._stream(self._call(input, options, streams_to_caller=True))
 
-    def parse(self, input: Input, output: type[T], **options: Unpack[Options]) -> Result[T]:
+    def parse(
+        self, input: Input, output: type[T], *, output_retries: int = 0, **options: Unpack[Options]
+    ) -> Result[T]:
         """Make one model call for a value of any type that pydantic can read.
+
+        Args:
+            output_retries: How often an invalid answer goes back to the model, with its faults.
 
         Raises:
             OutputError: The model refused, was cut off, or wrote something else.
         """
-        parse = Parse(self._config, input, output, options)
-        return parse.result(self._stream(parse.call).reply)
+        loop = self._parse(input, output, output_retries, options)
+        return self._run_stream(loop).result
 
     @overload
     def run(
@@ -111,9 +122,7 @@ class Client(BaseClient):
         conversation: Conversation | str,
         *,
         output: None = None,
-        max_turns: int = ...,
-        approve: Approve | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[RunOptions],
     ) -> Result[str]: ...
     @overload
     def run(
@@ -121,18 +130,14 @@ class Client(BaseClient):
         conversation: Conversation | str,
         *,
         output: type[T],
-        max_turns: int = ...,
-        approve: Approve | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[RunOptions],
     ) -> Result[T]: ...
     def run(
         self,
         conversation: Conversation | str,
         *,
         output: type[object] | None = None,
-        max_turns: int = DEFAULT_MAX_TURNS,
-        approve: Approve | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[RunOptions],
     ) -> Result[object]:
         """Call the model and run its tools until it answers, or until something must wait.
 
@@ -141,11 +146,10 @@ class Client(BaseClient):
 
         Args:
             output: The type of the final answer, as for `parse`.
-            max_turns: The most model calls to make, after which `MaxTurnsError` is raised.
-            approve: Asked before every call: True runs it, False denies it, None pauses on it.
+            **options: Those of a call, and the run's own: see `RunOptions`.
         """
-        loop = ToolLoop(self._config, conversation, options, output, max_turns, approve)
-        return self._run_stream(loop, streams_to_caller=False).result
+        loop = self._loop(conversation, output, options, streams_to_caller=False)
+        return self._run_stream(loop).result
 
     @overload
     def run_stream(
@@ -153,9 +157,7 @@ class Client(BaseClient):
         conversation: Conversation | str,
         *,
         output: None = None,
-        max_turns: int = ...,
-        approve: Approve | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[RunOptions],
     ) -> RunStream[str]: ...
     @overload
     def run_stream(
@@ -163,30 +165,24 @@ class Client(BaseClient):
         conversation: Conversation | str,
         *,
         output: type[T],
-        max_turns: int = ...,
-        approve: Approve | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[RunOptions],
     ) -> RunStream[T]: ...
     def run_stream(
         self,
         conversation: Conversation | str,
         *,
         output: type[object] | None = None,
-        max_turns: int = DEFAULT_MAX_TURNS,
-        approve: Approve | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[RunOptions],
     ) -> RunStream[object]:
         """Do what `run` does, as events."""
-        loop = ToolLoop(self._config, conversation, options, output, max_turns, approve)
-        return self._run_stream(loop, streams_to_caller=True)
+        loop = self._loop(conversation, output, options, streams_to_caller=True)
+        return self._run_stream(loop)
 
     def _stream(self, call: Call) -> Stream:
-        return Stream(drive_call(call, self._config, self._transport), call)
+        return Stream(drive_call(call), call)
 
-    def _run_stream(self, loop: ToolLoop[T], *, streams_to_caller: bool) -> RunStream[T]:
-        events = drive_loop(
-            loop, self._config, self._transport, streams_to_caller=streams_to_caller
-        )
+    def _run_stream(self, loop: ToolLoop[T]) -> RunStream[T]:
+        events = drive_steps(loop.steps(), streams_to_caller=loop.streams_to_caller)
         return RunStream(events, loop)
 
 

@@ -29,7 +29,10 @@ TurnwireError
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
+
+from turnwire._vocabulary.headers import NO_HEADERS
 
 if TYPE_CHECKING:
     from turnwire._vocabulary.notices import Notice
@@ -40,6 +43,18 @@ class TurnwireError(Exception):
     """The base of every error that turnwire raises."""
 
     __module__ = "turnwire"
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens that the call or run had spent when this ended it. They were billed."""
+        from turnwire._vocabulary.reply import Usage
+
+        usage: Usage = self.__dict__.get("usage") or Usage()
+        return usage
+
+    @usage.setter
+    def usage(self, usage: Usage) -> None:
+        self.__dict__["usage"] = usage
 
     def __init_subclass__(cls) -> None:
         # Tracebacks and pickles then name the class where users import it from.
@@ -63,9 +78,11 @@ class APIError(TurnwireError):
         retryable: Whether the same request may succeed later.
         retry_after: The seconds that the server asked us to wait.
         partial: What had arrived when a stream failed. Never an answer.
+        headers: Those of the response, such as its rate limits. Case does not matter.
     """
 
     retryable: bool = False
+    headers: Mapping[str, str] = NO_HEADERS
 
     def __init__(
         self,
@@ -162,11 +179,7 @@ class OutputInvalidError(OutputError):
 
 
 class MaxTurnsError(TurnwireError):
-    """A tool loop used all its turns. The conversation is intact, and another `run` carries on.
-
-    Attributes:
-        usage: The tokens that the run spent.
-    """
+    """A tool loop used all its turns. The conversation is intact, and another `run` carries on."""
 
     def __init__(self, message: str, *, usage: Usage) -> None:
         super().__init__(message)

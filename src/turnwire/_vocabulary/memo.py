@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from turnwire._vocabulary.custody import Custody
+
 
 class Memo:
     """Holds one value, which is replaced whole so that threads may share it. Copies start empty."""
 
-    __slots__ = ("value",)
+    __slots__ = ("custody", "value")
 
     def __init__(self) -> None:
         self.value: object = None
+        self.custody = Custody()
 
     def __reduce__(self) -> tuple[type[Memo], tuple[()]]:
         return Memo, ()

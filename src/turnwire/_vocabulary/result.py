@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import OutputError
 from turnwire._vocabulary.messages import StopReason
 from turnwire._vocabulary.notices import Notice
@@ -23,13 +24,18 @@ class Result(Generic[T_co]):
         usage: Summed over the model calls that this run made.
         notices: Those of all its replies, each once.
         pending: What a paused run waits for. Empty if the run is over.
+        conversation: The one that the run added to. For `parse`, a copy with its answer.
     """
 
     reply: Reply
     usage: Usage
     notices: tuple[Notice, ...]
     pending: list[ToolCall | OpaqueItem]
+    conversation: Conversation = field(default_factory=Conversation, compare=False)
     _value: tuple[T_co, ...] = field(repr=False)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"conversation": Conversation(), **state})  # older pickles have none
 
     @property
     def value(self) -> T_co:

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
+from threading import TIMEOUT_MAX
 from typing import TYPE_CHECKING, Generic, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
 from turnwire._vocabulary.codec.json_text import JsonObject
-from turnwire._vocabulary.errors import ToolArgumentsError, ToolDefinitionError
+from turnwire._vocabulary.errors import ConfigError, ToolArgumentsError, ToolDefinitionError
 from turnwire._vocabulary.parts import ToolCall, written_args
 from turnwire._vocabulary.schema.strict_schema import NotStrictError, tighten
 
@@ -62,12 +63,21 @@ class Tool(ToolSpec, Generic[F_co]):
 
     Attributes:
         needs_approval: It runs only if `approve` says so. Without `approve`, a run pauses on it.
+        timeout: Seconds after which the model gets a failed result, and the run goes on.
     """
 
     needs_approval: bool = False
+    timeout: float | None = None
     _function: F_co = field(repr=False)
     _bind: Callable[[JsonObject], Callable[[], object]] = field(repr=False)
     _not_strict_because: str | None = field(repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        seconds = self.timeout
+        is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
+        if seconds is not None and not (is_number and 0 < seconds < TIMEOUT_MAX):
+            raise ConfigError(f"timeout must be a number of seconds above 0, not {seconds!r}.")
 
     def __call__(self: Tool[Callable[P, R]], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function itself, with no validation or approval."""
@@ -83,6 +93,7 @@ class Tool(ToolSpec, Generic[F_co]):
         strict: bool = False,
         namespace: str | None = None,
         needs_approval: bool = False,
+        timeout: float | None = None,
     ) -> Tool[Callable[[dict[str, object]], R]]:
         """Make a tool from a JSON Schema. `function` gets the validated arguments as one dict."""
         from turnwire._vocabulary.schema.raw_schema import RawSchema
@@ -100,6 +111,7 @@ class Tool(ToolSpec, Generic[F_co]):
             strict=strict and not obstacle,
             namespace=namespace,
             needs_approval=needs_approval,
+            timeout=timeout,
             _function=function,
             _bind=lambda written: partial(function, schema.validate(written)),
             _not_strict_because=obstacle,
@@ -121,6 +133,7 @@ def tool(
     kind: Literal["function", "custom"] = "function",
     namespace: str | None = None,
     needs_approval: bool = False,
+    timeout: float | None = None,
 ) -> Tool[Callable[P, R]]: ...
 @overload
 def tool(
@@ -131,6 +144,7 @@ def tool(
     kind: Literal["function", "custom"] = "function",
     namespace: str | None = None,
     needs_approval: bool = False,
+    timeout: float | None = None,
 ) -> _Decorator: ...
 def tool(
     function: Callable[P, R] | None = None,
@@ -142,6 +156,7 @@ def tool(
     kind: Literal["function", "custom"] = "function",
     namespace: str | None = None,
     needs_approval: bool = False,
+    timeout: float | None = None,
 ) -> Tool[Callable[P, R]] | _Decorator:
     """Make a tool of a sync or async function, from its signature and docstring.
 
@@ -150,6 +165,8 @@ def tool(
             schema, it is sent non-strict, with a notice.
         kind: A `"custom"` tool gets free text, in its one parameter, `input: str`.
         needs_approval: Run it only if `approve` says so.
+        timeout: Seconds after which the model gets a failed result. An async function is
+            cancelled; a sync one runs on in its thread, and its late result is dropped.
 
     Raises:
         ToolDefinitionError: The name or a parameter cannot be described to a model.
@@ -175,6 +192,7 @@ def tool(
             namespace=namespace,
             # A tool that is wrapped again, to rename it say, must not lose its guard.
             needs_approval=needs_approval or getattr(function, "needs_approval", False),
+            timeout=function.timeout if timeout is None and isinstance(function, Tool) else timeout,
             _function=function,
             _bind=signature.bind,
             _not_strict_because=obstacle,

@@ -2,53 +2,72 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from time import monotonic
+from functools import partial
+from typing import NamedTuple
 
+from turnwire._client.call.attempt import Attempt
+from turnwire._client.call.call_input import CallInput
+from turnwire._client.call.failover import candidates, fallback_notice, is_servers_fault
 from turnwire._client.call.http_attempt import HttpAttempt
+from turnwire._client.call.leg import Leg
 from turnwire._client.call.remedies import complete_error
-from turnwire._client.config import ClientConfig, log
-from turnwire._client.credentials import clean_headers
-from turnwire._client.plan import CallInput, Plan, make_plan
-from turnwire._endpoints.history.replay import fingerprint
-from turnwire._endpoints.notices import Notices
-from turnwire._transport.interface import HttpRequest
-from turnwire._transport.retry import delay_before_retry
+from turnwire._client.observer import Observer
+from turnwire._client.target import Target
 from turnwire._vocabulary.cancel import raise_if_cancelled
-from turnwire._vocabulary.errors import APIError, CallCancelledError, NoticeError
+from turnwire._vocabulary.errors import APIError, CallCancelledError, NoticeError, TurnwireError
 from turnwire._vocabulary.events import Event, ReplyEnd
+from turnwire._vocabulary.notices import Notice
+from turnwire._vocabulary.options import Options, merge_options
 from turnwire._vocabulary.reply import Reply
 
-DEFAULT_TIMEOUT = 600.0
-_CONNECT_TIMEOUT = 15.0
+Report = Callable[[Iterable[Notice]], None]
+
+
+class Done(NamedTuple):
+    reply: Reply
+
+
+class Retry(NamedTuple):
+    delay: float
+    target: Target
 
 
 class Call:
-    """A driver asks for `begin`, feeds the attempt, and asks `conclude` what to do next."""
+    """A driver asks for `begin`, feeds the attempt, and asks `conclude` what to do next.
+
+    Attributes:
+        leg: Its server, options and plan are those in use, which a failure may change.
+    """
 
     def __init__(
         self,
-        config: ClientConfig,
+        target: Target,
         question: CallInput,
         *,
         streams_to_caller: bool,
-        on_reply: Callable[[Reply], object] | None = None,
+        observer: Observer | None = None,
+        report: Report | None = None,
     ) -> None:
-        """The caller's mistakes raise here."""
-        self.cancel = question.options.get("cancel")
+        """The caller's mistakes raise here. `report` hears the notices, in place of the client."""
+        options = merge_options(target.config.defaults, question.options)
+        self.cancel = options.get("cancel")
+        self.streams_to_caller = streams_to_caller
         self.reply: Reply | None = None
         self.failure: Exception | None = None
-        self._config = config
+        self._first = target
         self._question = question
-        self._streams_to_caller = streams_to_caller
-        self._on_reply = on_reply
-        self._extra_headers = clean_headers(question.options.get("extra_headers"))
-        self._retries = 0
-        self._has_recovered = False
-        self._attempt: HttpAttempt | None = None
-        self._plan = self._make_plan(Notices())
+        self._parent = observer or target.config.observe()
+        self._observer: Observer | None = None
+        self._report = report or target.config.report
+        self._candidates = candidates(target, question.options, options)
+        self._attempt: Attempt | None = None
+        self._errors: list[APIError] = []
+        self._fallback_notice: Notice | None = None
+        leg = self._next_leg()
+        assert leg is not None
+        self.leg = leg
 
     def check(self) -> None:
         """Raise if the call is cancelled."""
@@ -64,90 +83,101 @@ class Call:
         return attempt.reply() if attempt and has_begun else None
 
     def begin(self, key: object) -> HttpAttempt:
-        config, plan, options = self._config, self._plan, self._question.options
-        timeout = options.get("timeout") or DEFAULT_TIMEOUT
-        request = HttpRequest(
-            url=config.address.request_url(plan.codec.path),
-            headers=config.headers(key, self._extra_headers, stream=plan.prompt.stream),
-            body=plan.body,
-            connect_timeout=min(timeout, _CONNECT_TIMEOUT),
-            timeout=timeout,
-            cancel=self.cancel,
-        )
-        shows = bool(options.get("summary") or options.get("stream_reasoning"))
-        self._attempt = HttpAttempt(plan, request, config.limits, shows_reasoning=shows)
-        return self._attempt
+        leg = self.leg
+        if self._observer is None:
+            self._observer = self._parent.call(leg.plan, leg.target.config.address)
+        self._attempt = attempt = leg.begin(key)
+        return attempt
 
-    def conclude(self, attempt: HttpAttempt) -> list[Event] | float:
-        """Return the last events, or the seconds to wait before another attempt, or raise."""
+    def conclude(self, attempt: Attempt) -> Done | Retry:
+        """Say what follows an attempt, or raise."""
+        leg, observer = self.leg, self._observer or self._parent
         if self.cancel is not None and self.cancel.cancelled:
-            self._log(attempt, "cancelled")
+            observer.attempt_ended(attempt, "cancelled", leg.retries)
             self.check()
         error = attempt.outcome()
-        self._log(attempt, type(error).__name__ if error else "ok")
-        if error is None:
-            self.reply = attempt.reply()
-            if self._on_reply is not None:
-                self._on_reply(self.reply)
-            self._config.report(attempt.draft.notices)
-            return [*attempt.draft.take_events(), ReplyEnd(self.reply)]
+        observer.attempt_ended(attempt, type(error).__name__ if error else "ok", leg.retries)
+        if error is not None:
+            complete_error(error, attempt, leg.target.config.address)
+            error.partial = self.partial()
+            return self._recover(error, attempt)
+        reply = attempt.reply()
+        if self._fallback_notice is not None:
+            reply = replace(reply, notices=(self._fallback_notice, *reply.notices))
+        self.reply = reply
+        leg.succeed()
+        self._leave(reply, None)
+        return Done(reply)
 
-        complete_error(error, attempt, self._plan.origin.endpoint, self._config.address)
-        error.partial = self.partial()
-        may_resend = not (self._streams_to_caller and attempt.has_emitted)
-        if self._forget_refused_reasoning(error) and may_resend:
-            notices = Notices()
-            notices.add(
-                "reasoning_refused",
-                "The request was sent again without its earlier reasoning",
-                "the server refused that reasoning",
-                "This happens when the key, account or region changes. There is nothing to do.",
-            )
+    def last_events(self) -> list[Event]:
+        """Report the reply's notices, and return the events that end it."""
+        assert self._attempt is not None and self.reply is not None
+        draft = self._attempt.reader.draft
+        self._report(draft.notices)
+        return [*draft.take_events(), ReplyEnd(self.reply)]
+
+    def abort(self, failure: BaseException) -> None:
+        """Hear what ended the call, which may be that nobody listens any more."""
+        if isinstance(failure, Exception):
+            self.failure = failure
+        if isinstance(failure, APIError | CallCancelledError) and failure.partial:
+            failure.usage = failure.partial.usage
+        self._leave(None, failure)
+
+    def _recover(self, error: APIError, attempt: Attempt) -> Retry:
+        leg = self.leg
+        may_resend = not (self.streams_to_caller and attempt.reader.has_emitted)
+        # Each submission of a job is billed, and one that was answered at all may be running.
+        may_resend = may_resend and not (leg.is_job and (attempt.status or 400) < 300)
+        try:
+            if may_resend and (delay := leg.delay_after(error)) is not None:
+                return Retry(delay, leg.target)
+        except TurnwireError as refusal:
+            raise refusal from error
+        if is_servers_fault(error):
+            leg.target.health.failed(leg.options.get("model") or "")
+            self._errors.append(error)
+            if may_resend and (following := self._next_leg()):
+                self._leave(None, error)
+                self.leg, self._attempt = following, None
+                return Retry(0.0, following.target)
+        for earlier in self._errors:
+            if earlier is not error:
+                error.add_note(f"Before that, another server failed: {earlier}")
+        raise error
+
+    def _next_leg(self) -> Leg | None:
+        for target, options in self._candidates:
             try:
-                self._plan = self._make_plan(notices)
-            except NoticeError as refusal:
-                raise refusal from error
-            return 0.0
-        delay = delay_before_retry(error, self._retries, self._config.max_retries)
-        if delay is None or not may_resend:
-            raise error
-        self._retries += 1
-        return delay
+                leg = self._open_leg(target, options)
+            except TurnwireError as mistake:
+                if target is self._first:
+                    raise
+                if self._errors:  # the outage is what the caller is prepared for
+                    self._errors[-1].add_note(f"The fallback could not make the call: {mistake}")
+                continue
+            self._fallback_notice = None
+            if target is not self._first:
+                cause = self._errors[0] if self._errors else None
+                self._fallback_notice = fallback_notice(self._first, target, cause)
+                self._report([self._fallback_notice])
+            return leg
+        return None
 
-    def _make_plan(self, earlier: Notices) -> Plan:
+    def _open_leg(self, target: Target, options: Options) -> Leg:
         # Only a stream lets a cancel stop the server, so a cancellable call streams underneath.
-        stream = self._streams_to_caller or self.cancel is not None
-        plan = make_plan(self._config, self._question, stream=stream)
-        notices = (*earlier, *plan.notices)
-        if notices and self._config.on_notice == "raise":
-            raise NoticeError(" ".join(map(str, notices)), notices=notices)
-        self._config.report(notices)
-        return plan if earlier.is_empty else replace(plan, notices=notices)
+        stream = self.streams_to_caller or self.cancel is not None
+        refuses = "raise" in (self._first.config.on_notice, target.config.on_notice)
+        announce = partial(_announce, self._report, refuses)
+        return Leg(target, self._question, options, stream=stream, announce=announce)
 
-    def _forget_refused_reasoning(self, error: APIError) -> bool:
-        from turnwire._transport.failures.classification import refuses_reasoning
+    def _leave(self, reply: Reply | None, error: BaseException | None) -> None:
+        observer, self._observer = self._observer, None
+        if observer is not None:
+            observer.end(reply, error)
 
-        if self._has_recovered or not refuses_reasoning(error):
-            return False
-        for part in self._plan.replayed():
-            self._config.refused.add(fingerprint(part))
-            self._has_recovered = True
-        return self._has_recovered
 
-    def _log(self, attempt: HttpAttempt, outcome: str) -> None:
-        if log.isEnabledFor(logging.DEBUG):
-            usage = attempt.draft.usage
-            log.debug(
-                "endpoint=%s host=%s model=%r status=%s outcome=%s request_id=%r retries=%d "
-                "time=%.0fms input_tokens=%d output_tokens=%d",
-                self._plan.origin.endpoint,
-                self._plan.origin.host,
-                self._plan.prompt.route.model,
-                attempt.status,
-                outcome,
-                attempt.request_id,
-                self._retries,
-                (monotonic() - attempt.started) * 1000,
-                usage.input_tokens,
-                usage.output_tokens,
-            )
+def _announce(report: Report, refuses: bool, notices: tuple[Notice, ...]) -> None:
+    if notices and refuses:
+        raise NoticeError(" ".join(map(str, notices)), notices=notices)
+    report(notices)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from turnwire._client.address import Address
-from turnwire._client.call.http_attempt import HttpAttempt
+from turnwire._client.call.attempt import Attempt
 from turnwire._client.credentials import has_credentials, redact
 from turnwire._transport.retry import apply_headers
 from turnwire._vocabulary.errors import (
@@ -15,16 +15,15 @@ from turnwire._vocabulary.errors import (
     ProtocolError,
     QuotaError,
 )
-from turnwire._vocabulary.parts import Endpoint
+from turnwire._vocabulary.headers import Headers
 
 
-def complete_error(
-    error: APIError, attempt: HttpAttempt, endpoint: Endpoint, address: Address
-) -> None:
+def complete_error(error: APIError, attempt: Attempt, address: Address) -> None:
     def safe(text: str) -> str:
         return redact(text, attempt.request.headers, address.query)
 
     error.status, error.request_id = attempt.status, attempt.request_id
+    error.headers = Headers({name: safe(value) for name, value in attempt.headers.items()})
     apply_headers(error, attempt.headers)
     if error.status == 404:
         error.retryable = False
@@ -39,12 +38,12 @@ def complete_error(
     facts += [f"code {error.code}"] if error.code else []
     facts += [f"request {error.request_id}"] if error.request_id else []
     context = f"({', '.join(facts)})" if facts else ""
-    remedy = _remedy(error, attempt, endpoint, address)
+    remedy = _remedy(error, attempt, address)
     error.args = (safe(" ".join(filter(None, (error.message, context, remedy)))),)
 
 
-def _remedy(error: APIError, attempt: HttpAttempt, endpoint: Endpoint, address: Address) -> str:
-    status = error.status or 0
+def _remedy(error: APIError, attempt: Attempt, address: Address) -> str:
+    status, endpoint = error.status or 0, attempt.reader.plan.origin.endpoint
     if 300 <= status < 400:
         target = attempt.headers.get("location", "").partition("?")[0][:200]
         return f"It redirects to {target!r}, and a key never follows a redirect. Correct base_url."

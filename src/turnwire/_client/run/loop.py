@@ -2,179 +2,281 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
-from typing import Generic, TypeAlias, TypeVar, cast
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Generic, TypeVar, cast
 
 from turnwire._client.call.call import Call
-from turnwire._client.config import ClientConfig
-from turnwire._client.plan import CallInput, ask, explain
-from turnwire._client.run.open_calls import open_calls, why_unfinished
-from turnwire._client.run.steps import Approval, ToolRun
-from turnwire._client.run.typed_output import load_output_type, with_output
+from turnwire._client.call.call_input import CallInput, ask
+from turnwire._client.plan import explain
+from turnwire._client.run.checkpoints import Checkpoints
+from turnwire._client.run.ledger import Ledger
+from turnwire._client.run.open_calls import OpenCalls
+from turnwire._client.run.permission import Offer, forbidden_results
+from turnwire._client.run.run_options import RunRules, RunState
+from turnwire._client.run.steps import Callback, Emit, Steps, StopTools, StreamClosed, call_model
+from turnwire._client.run.tool_round import ToolRounds
+from turnwire._client.run.typed_output import ask_to_correct, load_output_type, with_output
+from turnwire._client.target import Target
 from turnwire._vocabulary.cancel import raise_if_cancelled
 from turnwire._vocabulary.conversation import Conversation
-from turnwire._vocabulary.errors import ConfigError, MaxTurnsError, ToolArgumentsError
-from turnwire._vocabulary.events import ToolEnd
-from turnwire._vocabulary.messages import (
-    AssistantMessage,
-    StopReason,
-    ToolResult,
+from turnwire._vocabulary.errors import (
+    ConfigError,
+    MaxTurnsError,
+    OutputError,
+    OutputInvalidError,
+    TurnwireError,
 )
+from turnwire._vocabulary.events import ToolEnd
+from turnwire._vocabulary.memo import Memo
+from turnwire._vocabulary.messages import AssistantMessage, StopReason, ToolResult
 from turnwire._vocabulary.notices import Notice
-from turnwire._vocabulary.options import Options
+from turnwire._vocabulary.options import Options, merge_options
 from turnwire._vocabulary.parts import OpaqueItem, ToolCall
 from turnwire._vocabulary.reply import Reply, Usage
 from turnwire._vocabulary.result import Result
-from turnwire._vocabulary.tools import Tool, ToolSpec, bind_call
 
 T = TypeVar("T")
 
-DEFAULT_MAX_TURNS = 20
-
-Step: TypeAlias = Call | Approval | list[ToolRun] | ToolEnd
-"""A model call, a question to the user, tools that may run at once, or an event to pass on."""
-
 
 class ToolLoop(Generic[T]):
+    """One run, or with `runs_tools=False` one `parse`.
+
+    Attributes:
+        is_at_work: Set by the stream: whether somebody is waiting for its next event.
+        is_closed_by_caller: Set by the stream, which may also be closed by the garbage collector.
+    """
+
     def __init__(
         self,
-        config: ClientConfig,
-        conversation: Conversation | str,
+        target: Target,
+        conversation: Conversation,
+        rules: RunRules,
         options: Options,
         output: type[T] | None,
-        max_turns: int,
-        approve: Callable[[ToolCall], object] | None,
+        *,
+        streams_to_caller: bool = False,
+        is_concurrent: bool = False,
+        runs_tools: bool = True,
+        memo: Memo | None = None,
     ) -> None:
-        if isinstance(conversation, str):
-            conversation = Conversation([conversation])
-        if not isinstance(conversation, Conversation):
-            raise ConfigError("A run appends to its history, so pass Conversation(messages).")
-        if not isinstance(max_turns, int) or max_turns < 1:
-            raise ConfigError(f"max_turns must be at least 1, not {max_turns!r}.")
+        self.streams_to_caller = streams_to_caller
         self.result: Result[T] | None = None
         self.failure: Exception | None = None
-        self._config = config
+        self.usage = Usage()
+        self.is_at_work: Callable[[], bool] = lambda: True
+        self.is_closed_by_caller = False
+        self._target = target
         self._conversation = conversation
+        self._rules = rules
         self._options = options
+        self._bound = merge_options(target.config.defaults, options)
+        self._cancel = self._bound.get("cancel")
         self._output = None if output is None else load_output_type(output)
-        self._max_turns = max_turns
-        self._approve = approve
-        merged = ask(config, (), options).options
-        self.cancel = merged.get("cancel")
-        specs = (entry for entry in merged.get("tools") or () if isinstance(entry, ToolSpec))
-        self._tools = {(spec.namespace, spec.name): spec for spec in specs}
+        self._is_concurrent = is_concurrent
+        self._runs_tools = runs_tools
+        self._memo = memo or conversation._memo
+        self._observer = target.config.observe()
+        self._call: Call | None = None
         self._reply: Reply | None = None
-        self._usage = Usage()
+        self._turns = 0
+        self._corrections = 0
         self._notices: dict[Notice, None] = {}
 
-    def steps(self, *, streams_to_caller: bool) -> Iterator[Step]:
-        turns = 0
-        while True:
-            raise_if_cancelled(self.cancel)
-            pending = yield from self._answer_calls()
-            if pending or (self._reply is not None and _is_final(self._reply)):
-                return self._finish(pending)
-            raise_if_cancelled(self.cancel)
-            if turns == self._max_turns:
-                raise MaxTurnsError(
-                    f"The model still wants tools after {turns} turns. Raise max_turns, or run "
-                    "the conversation again to carry on.",
-                    usage=self._usage,
-                )
-            turns += 1
-            yield Call(
-                self._config,
-                self._question(),
-                streams_to_caller=streams_to_caller,
-                on_reply=self._add_reply,
-            )
-
-    def _question(self) -> CallInput:
-        question = ask(self._config, self._conversation, self._options)
-        has_answered = question.messages and isinstance(question.messages[-1], ToolResult)
-        if has_answered and question.options.get("tool_choice") not in ("auto", "none"):
-            question.options.pop("tool_choice", None)  # or the model could never stop
-        return with_output(question, self._output)
-
-    def _add_reply(self, reply: Reply) -> None:
-        self._conversation.add(reply)
-        self._reply = reply
-        self._usage += reply.usage
-        self._notices.update(dict.fromkeys(reply.notices))
-
-    def _answer_calls(self) -> Generator[Step, None, list[ToolCall | OpaqueItem]]:
-        """Answer the last reply's open calls, and return what must wait for the caller."""
-        last = open_calls(self._conversation)
-        paused: list[ToolCall] = []
-        paused_ids: set[str] = set()
-        batch: dict[str, ToolRun] = {}
-        for call in last.calls:
-            # Results find their calls by id and then by order, so equal ids must take turns.
-            if call.id in batch:
-                yield list(batch.values())
-                batch = {}
-            job = ToolRun(call, self._conversation)
-            if call.id not in paused_ids and (yield from self._clear(job, last.message)):
-                batch[call.id] = job
-                continue
-            if job.end is None and last.has_moved_on:
-                job.fail("This call was not run: the user went on without allowing it.")
-            if job.end is not None:
-                yield job.end
-            else:
-                paused.append(call)
-                paused_ids.add(call.id)
-        if batch:
-            yield list(batch.values())
-        return [*paused, *([] if last.has_moved_on else last.items)]
-
-    def _clear(self, job: ToolRun, message: AssistantMessage) -> Generator[Step, None, bool]:
-        """Return whether a job may run. If not, it has failed or it waits."""
-        call = job.call
-        spec = self._tools.get((call.namespace, call.name)) or self._only_tool_named(call)
-        if reason := why_unfinished(call, message):
-            job.fail(reason)
-        elif spec is None:
-            names = ", ".join(name for _, name in self._tools) or "none"
-            job.fail(f"There is no tool called {call.name!r}. The tools are: {names}.")
-        elif isinstance(spec, Tool):
+    def steps(self) -> Steps[None]:
+        ledger = Ledger(self._conversation, self.is_at_work)
+        checkpoints = Checkpoints(ledger, self._rules.checkpoint)
+        failure: BaseException | None = None
+        if self._runs_tools:
+            self._observer = self._observer.run(self._bound.get("model"))
+        try:
+            ledger.take_over()
             try:
-                job.invoke = bind_call(spec, call)
-            except ToolArgumentsError as error:
-                job.fail(str(error))
-                return False
-            if self._approve is None:
-                return not spec.needs_approval
-            raise_if_cancelled(self.cancel)
-            yield (approval := Approval(job, self._approve))
-            return approval.is_granted
-        return False
+                result = yield from self._run(ledger, checkpoints)
+                yield from checkpoints.save()
+                self.result = result
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                yield from self._wind_up(ledger, checkpoints, error)
+                raise
+        except BaseException as error:
+            failure = error
+            if isinstance(error, TurnwireError):
+                error.usage = self.usage
+            if isinstance(error, Exception):
+                self.failure = error
+            raise
+        finally:
+            ledger.release(failure)
+            if self._runs_tools:
+                self._observer.end(self.usage, failure)
+            del failure
 
-    def _only_tool_named(self, call: ToolCall) -> ToolSpec | None:
-        """Models sometimes leave a namespace out, and some servers add one."""
-        specs = [spec for spec in self._tools.values() if spec.name == call.name]
-        return specs[0] if len(specs) == 1 and not (call.namespace and specs[0].namespace) else None
+    def _run(self, ledger: Ledger, checkpoints: Checkpoints) -> Steps[Result[T]]:
+        rounds = ToolRounds(
+            ledger,
+            checkpoints,
+            self._rules,
+            cancel=self._cancel,
+            observer=self._observer,
+            on_notice=self._note,
+            is_concurrent=self._is_concurrent,
+        )
+        raise_if_cancelled(self._cancel)
+        if result := self._earlier_result(ledger.open):
+            return result
+        offer = Offer(self._bound.get("tools"))  # on a resume, the run's own tools count
+        while True:
+            if self._runs_tools and ledger.open and (pending := (yield from rounds.answer(offer))):
+                return self._result(self._reply or self._as_reply(ledger.open.reply), (), pending)
+            reply = self._reply
+            if reply and (_is_final(reply) or not self._runs_tools):
+                if not ledger.refresh().is_followed and (result := self._conclude(reply, ledger)):
+                    return result
+                yield from checkpoints.save()
+            raise_if_cancelled(self._cancel)
+            if self._turns == self._rules.max_turns:
+                raise MaxTurnsError(
+                    f"The model has not finished after {self._turns} turns. Raise max_turns, or "
+                    "run the conversation again to carry on.",
+                    usage=self.usage,
+                )
+            offer = yield from self._turn(ledger, checkpoints)
 
-    def _finish(self, pending: list[ToolCall | OpaqueItem]) -> None:
-        reply = self._reply
-        if reply is None:  # it paused again before any model call
-            question = self._question()
-            reply = Reply(
-                message=open_calls(self._conversation).message,
-                endpoint=explain(self._config, question, stream=False).endpoint,
-                model=question.options.get("model") or "",
+    def _turn(self, ledger: Ledger, checkpoints: Checkpoints) -> Steps[Offer]:
+        """Call the model, add its reply, and return the tools that its calls may run."""
+        steering = yield from self._steer()
+        ledger.check()
+        question = self._question(steering)
+        self._call = call = Call(
+            self._target,
+            question,
+            streams_to_caller=self.streams_to_caller,
+            observer=self._observer,
+        )
+        try:
+            reply = yield from call_model(call)
+        except TurnwireError as error:
+            self.usage += error.usage
+            raise
+        self._turns += 1
+        self._reply = reply
+        self.usage += reply.usage
+        self._notices.update(dict.fromkeys(reply.notices))
+        offer = Offer.of_request(call.leg.options, reply.endpoint)
+        # They go in together with the reply, so that no resume can run a forbidden call.
+        refused = forbidden_results(reply.tool_calls, offer) if self._runs_tools else []
+        ledger.add_reply(question.messages, reply.message, [result for _, result in refused])
+        yield from checkpoints.save()
+        for event in (*call.last_events(), *(ToolEnd(*pair) for pair in refused)):
+            yield Emit(event)
+        return offer
+
+    def _steer(self) -> Steps[Options]:
+        if self._rules.before_turn is None:
+            return {}
+        state = RunState(
+            conversation=self._conversation, turn=self._turns, usage=self.usage, reply=self._reply
+        )
+        options = yield Callback(
+            partial(self._rules.before_turn, state), self._cancel, self._observer
+        )
+        if not isinstance(options, Mapping | None):
+            raise ConfigError(
+                f"before_turn returned a {type(options).__name__}. Return a dict of options for "
+                "this call, or None."
             )
-        if pending:
-            value: tuple[T, ...] = ()
-        else:
-            value = (self._output.read(reply) if self._output else cast("T", reply.text),)
-        self.result = Result(
+        try:
+            merge_options({}, cast("Options", options or {}))
+        except (TypeError, ConfigError) as error:
+            raise ConfigError(f"In what before_turn returned: {error}") from None
+        return cast("Options", options or {})
+
+    def _question(self, steering: Options) -> CallInput:
+        options = self._options
+        question = ask(self._conversation, {})
+        has_answered = (self._reply is not None and self._reply.tool_calls) or (
+            question.messages and isinstance(question.messages[-1], ToolResult)
+        )
+        is_forced = self._bound.get("tool_choice") not in (None, "auto", "none")
+        if self._runs_tools and has_answered and is_forced:
+            options = {**options, "tool_choice": None}  # or the model could never stop
+        options = {**question.options, **options}
+        options |= {**steering, **merge_options(_named_in(options, steering), steering)}
+        return with_output(replace(question, options=options, memo=self._memo), self._output)
+
+    def _conclude(self, reply: Reply, ledger: Ledger) -> Result[T] | None:
+        """Return the result for a final reply, or ask the model for a valid one."""
+        try:
+            return self._result(reply, (self._read(reply),), [])
+        except OutputInvalidError as error:
+            is_spent = self._corrections == self._rules.output_retries
+            if is_spent or self._turns == self._rules.max_turns or reply.tool_calls:
+                raise
+            self._corrections += 1
+            ledger.add_message(ask_to_correct(error))
+            return None
+
+    def _earlier_result(self, calls: OpenCalls | None) -> Result[T] | None:
+        """Return the answer of a checkpointed run that ended before its caller heard of it."""
+        if self._rules.checkpoint is None or calls is None or calls.is_followed:
+            return None
+        reply = self._as_reply(calls.reply)
+        is_whole = calls.reply.stop_reason in (None, StopReason.END_TURN)
+        if not is_whole or reply.tool_calls or reply.pending:
+            return None
+        try:
+            return self._result(reply, (self._read(reply),), [])
+        except OutputError:
+            return None
+
+    def _wind_up(
+        self, ledger: Ledger, checkpoints: Checkpoints, error: BaseException
+    ) -> Steps[None]:
+        ledger.stop()
+        yield StopTools()
+        ledger.settle(error)
+        # A stream that is collected late must not overwrite the checkpoint of a newer run.
+        is_abandoned = isinstance(error, StreamClosed) and not self.is_closed_by_caller
+        if not (is_abandoned or ledger.is_ousted):
+            try:
+                yield from checkpoints.save()
+            except Exception as failure:
+                if isinstance(error, StreamClosed):
+                    raise
+                error.add_note(f"The last checkpoint failed too: {failure!r}")
+
+    def _read(self, reply: Reply) -> T:
+        return self._output.read(reply) if self._output else cast("T", reply.text)
+
+    def _note(self, notice: Notice) -> None:
+        self._notices[notice] = None
+        self._target.config.report([notice])
+
+    def _as_reply(self, message: AssistantMessage) -> Reply:
+        """Stand in for the reply of an earlier run."""
+        question = ask("Hello", {})
+        options: Options = _named_in(self._bound, {"model": None, "endpoint": None})
+        endpoint = explain(self._target.config, question, options, stream=False).endpoint
+        return Reply(message=message, endpoint=endpoint, model=options.get("model") or "")
+
+    def _result(
+        self, reply: Reply, value: tuple[T, ...], pending: list[ToolCall | OpaqueItem]
+    ) -> Result[T]:
+        return Result(
             reply=reply,
-            usage=self._usage,
+            usage=self.usage,
             notices=tuple(self._notices),
             pending=pending,
+            conversation=self._conversation,
             _value=value,
         )
+
+
+def _named_in(options: Options, names: Options) -> Options:
+    return cast("Options", {name: value for name, value in options.items() if name in names})
 
 
 def _is_final(reply: Reply) -> bool:

@@ -1,15 +1,16 @@
-"""What the last reply of a conversation still waits for."""
+"""What a reply still waits for, in a conversation that others may change at any time."""
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import NamedTuple
 
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.messages import (
     AssistantMessage,
+    Message,
     OpaqueMessage,
     StopReason,
+    SystemMessage,
     ToolResult,
     UserMessage,
     answered_id,
@@ -17,37 +18,101 @@ from turnwire._vocabulary.messages import (
 from turnwire._vocabulary.parts import OpaqueItem, Reasoning, ToolCall
 
 
-class OpenCalls(NamedTuple):
-    message: AssistantMessage
-    calls: list[ToolCall]
-    items: list[OpaqueItem]
-    has_moved_on: bool
-    """The user has spoken since, so nothing should wait for them."""
+class OpenCalls:
+    """A reply, and what follows it. `refresh` reads only what is new, unless there was an edit.
 
+    Results find their calls by id, and then by order.
 
-def open_calls(conversation: Conversation) -> OpenCalls:
-    """Return the last reply, and its calls and pending items that have no answer yet."""
-    answered: Counter[str | None] = Counter()
-    has_moved_on = False
-    for message in reversed(conversation.messages):
-        if isinstance(message, AssistantMessage):
-            break
-        if isinstance(message, ToolResult):
-            answered[message.call_id] += 1
-        elif isinstance(message, OpaqueMessage):
-            answered[answered_id(message)] += 1
-        has_moved_on = has_moved_on or isinstance(message, UserMessage)
-    else:
-        return OpenCalls(AssistantMessage(), [], [], has_moved_on)
-    calls, items = [], []
-    for part in message.parts:
-        if isinstance(part, ToolCall):
-            answered[part.id] -= 1
-            if answered[part.id] < 0:
-                calls.append(part)
-        elif isinstance(part, OpaqueItem) and part.pending_id and not answered[part.pending_id]:
-            items.append(part)
-    return OpenCalls(message, calls, items, has_moved_on)
+    Attributes:
+        has_moved_on: The user has spoken since, or it is no longer the last reply.
+        is_followed: Something has been said since, which the model has yet to answer.
+    """
+
+    def __init__(self, conversation: Conversation, reply: AssistantMessage) -> None:
+        self.reply = reply
+        self.calls = _calls_of(reply)
+        self.has_moved_on = self.is_followed = False
+        self._conversation = conversation
+        self._answered: Counter[str | None] = Counter()
+        self._last: Message | None = None
+        self._slot = self._seen = 0
+        self._ranks = []
+        for call in self.calls:
+            self._ranks.append(self._answered[call.id])
+            self._answered[call.id] += 1
+        self._start_over()
+
+    @classmethod
+    def of_last_reply(cls, conversation: Conversation) -> OpenCalls | None:
+        replies = (m for m in reversed(conversation.messages) if isinstance(m, AssistantMessage))
+        reply = next(replies, None)
+        return None if reply is None else cls(conversation, reply)
+
+    def is_open(self, position: int) -> bool:
+        return self._ranks[position] >= self._answered[self.calls[position].id]
+
+    def positions(self) -> list[int]:
+        return list(filter(self.is_open, range(len(self.calls))))
+
+    def items(self) -> list[OpaqueItem]:
+        items = (part for part in self.reply.parts if isinstance(part, OpaqueItem))
+        return [item for item in items if item.pending_id and not self._answered[item.pending_id]]
+
+    @property
+    def slot(self) -> int:
+        """Where the next result belongs: after the others, and before any later message."""
+        return self._slot
+
+    def refresh(self) -> None:
+        messages, seen = self._conversation.messages, self._seen
+        if 0 < seen <= len(messages) and messages[seen - 1] is self._last:
+            self._read(messages[seen:])
+        else:
+            self._start_over()
+
+    def add(self, result: ToolResult) -> None:
+        """Put a result in its place, right after a `refresh`."""
+        self._conversation.messages.insert(self._slot, result)
+        self._answered[result.call_id] += 1
+        if self._slot == self._seen:
+            self._last = result
+        self._slot += 1
+        self._seen += 1
+
+    def _start_over(self) -> None:
+        messages = self._conversation.messages
+        self._answered.clear()
+        index = self._find_reply(messages)
+        self._is_past = self.has_moved_on = self.is_followed = index is None
+        self._slot = self._seen = len(messages) if index is None else index + 1
+        self._last = messages[self._seen - 1] if self._seen else None
+        self._read(messages[self._seen :])
+
+    def _find_reply(self, messages: list[Message]) -> int | None:
+        copy = None
+        for index in reversed(range(len(messages))):
+            message = messages[index]
+            if message is self.reply:
+                return index
+            if copy is None and isinstance(message, AssistantMessage):
+                copy = index if self.calls and _calls_of(message) == self.calls else -1
+        return None if copy == -1 else copy
+
+    def _read(self, messages: list[Message]) -> None:
+        for message in messages:
+            answers = message.call_id if isinstance(message, ToolResult) else None
+            if isinstance(message, OpaqueMessage):
+                answers = answered_id(message)
+            if isinstance(message, AssistantMessage):
+                self._is_past = self.has_moved_on = self.is_followed = True
+            elif answers is not None and not self._is_past:
+                self._answered[answers] += 1
+                self._slot += self._slot == self._seen
+            elif isinstance(message, UserMessage | SystemMessage | OpaqueMessage):
+                self.is_followed = True
+                self.has_moved_on = self.has_moved_on or isinstance(message, UserMessage)
+            self._seen += 1
+            self._last = message
 
 
 def why_unfinished(call: ToolCall, message: AssistantMessage) -> str | None:
@@ -61,3 +126,7 @@ def why_unfinished(call: ToolCall, message: AssistantMessage) -> str | None:
         return None
     cause = "the token limit" if message.stop_reason is StopReason.MAX_TOKENS else "a failure"
     return f"This call was cut off by {cause}, and was not run. Make it again, shorter if you can."
+
+
+def _calls_of(reply: AssistantMessage) -> list[ToolCall]:
+    return [part for part in reply.parts if isinstance(part, ToolCall)]

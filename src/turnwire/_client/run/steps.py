@@ -1,89 +1,93 @@
-"""The steps of a run that call the user's code: asking for approval, and running a tool."""
+"""What a run asks of a driver.
+
+A run is a generator of steps. A driver carries out each one, and sends back its value or throws
+its exception in. It decides nothing, so the sync and the async driver cannot differ.
+"""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
 
-from turnwire._endpoints.content import result_content
-from turnwire._vocabulary.conversation import Conversation
-from turnwire._vocabulary.errors import CallCancelledError, ConfigError, ConversionError, ToolError
-from turnwire._vocabulary.events import ToolEnd
-from turnwire._vocabulary.messages import ToolResult
-from turnwire._vocabulary.parts import ToolCall
+from turnwire._client.call.call import Call
+from turnwire._client.observer import LOG_ONLY, Observer
+from turnwire._client.run.tool_run import ToolRun
+from turnwire._vocabulary.cancel import CancelToken
+from turnwire._vocabulary.events import Event
+from turnwire._vocabulary.reply import Reply
 
-_INTERRUPTED = "This call was interrupted while it ran. It may or may not have taken effect."
+T = TypeVar("T")
 
 
-class ToolRun:
-    """One call on its way to a result, which enters the conversation the moment it exists."""
+@dataclass(frozen=True, slots=True)
+class CallModel:
+    """Make the call. Its deltas reach the caller if it streams to them, but not its last events."""
 
-    def __init__(self, call: ToolCall, conversation: Conversation) -> None:
-        self.call = call
-        self.invoke: Callable[[], object] = lambda: None
-        self.end: ToolEnd | None = None
-        self._conversation = conversation
+    call: Call
 
-    @property
-    def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.invoke)
 
-    def fail(self, reason: str) -> None:
-        self._record(ToolResult(self.call.id, reason, is_error=True))
+@dataclass(frozen=True, slots=True)
+class RunTools:
+    """Start these, and return once any tool that was started has ended, or at a cancel."""
 
-    def succeed(self, value: object) -> None:
+    runs: list[ToolRun]
+    cancel: CancelToken | None
+
+
+@dataclass(frozen=True, slots=True)
+class StopTools:
+    """Cancel the tools that are running, and wait for those that can be waited for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Callback:
+    """Call a user's function, which may be async, and send back its value."""
+
+    function: Callable[[], object]
+    cancel: CancelToken | None = None
+    observer: Observer = LOG_ONLY
+
+
+@dataclass(frozen=True, slots=True)
+class Emit:
+    event: Event
+
+
+Step: TypeAlias = CallModel | RunTools | StopTools | Callback | Emit
+Steps: TypeAlias = Generator[Step, object, T]
+
+
+class StreamClosed(BaseException):
+    """Thrown in for `GeneratorExit`, after which a generator could take no more steps."""
+
+
+def call_model(call: Call) -> Steps[Reply]:
+    yield CallModel(call)
+    assert call.reply is not None
+    return call.reply
+
+
+class Cursor:
+    """A driver's place in a run: what it owes the run for the last step."""
+
+    def __init__(self, steps: Steps[object]) -> None:
+        self.value: object = None
+        self.error: BaseException | None = None
+        self._steps = steps
+
+    def advance(self) -> Step | None:
+        """Return the next step, or None at the end."""
+        value, error = self.value, self.error
+        self.value = self.error = None
         try:
-            result = ToolResult(self.call.id, value)
-            result_content(result)  # one that no request can hold would end the conversation
-            self._record(result)
-        except ConversionError:
-            self.fail("The tool ran, but its result could not be sent.")  # so it never runs again
-            raise
+            if error is None:
+                return self._steps.send(value)
+            return self._steps.throw(StreamClosed() if isinstance(error, GeneratorExit) else error)
+        except (StopIteration, StreamClosed):
+            return None
+        finally:
+            del error  # its traceback holds this frame
 
-    @contextmanager
-    def running(self, has_begun: Callable[[], bool] = lambda: True) -> Iterator[None]:
-        """Turn what the tool raises into a result, where it may become one."""
-        try:
-            yield
-        except ToolError as error:
-            self.fail(str(error))
-        except BaseException as error:
-            # Any other exception's text may hold secrets, so its call stays unanswered.
-            is_cancel = isinstance(error, CallCancelledError) or not isinstance(error, Exception)
-            if is_cancel and self.end is None and has_begun():
-                self.fail(_INTERRUPTED)
-            raise
-
-    def _record(self, result: ToolResult) -> None:
-        self._conversation.add(result)
-        self.end = ToolEnd(self.call, result)
-
-
-class Approval:
-    """A question for the user's `approve`, which a driver calls inside `asking`."""
-
-    def __init__(self, job: ToolRun, approve: Callable[[ToolCall], object]) -> None:
-        self.is_granted = False
-        self._job = job
-        self._approve = approve
-
-    def ask(self) -> object:
-        return self._approve(self._job.call)
-
-    def answer(self, verdict: object) -> None:
-        if verdict is False:
-            self._job.fail("The user did not allow this call.")
-        elif verdict is not None and verdict is not True:
-            raise ConfigError(
-                f"approve returned a {type(verdict).__name__}. Return True to run the call, "
-                "False to deny it, or None to pause."
-            )
-        self.is_granted = verdict is True
-
-    @contextmanager
-    def asking(self) -> Iterator[None]:
-        try:
-            yield
-        except ToolError as error:
-            self._job.fail(str(error))
+    def close(self) -> None:
+        self._steps.close()

@@ -54,7 +54,7 @@ class UpstreamBackend:
             timeout=settings["upstream_timeout"],
             stream_reasoning=True,
         )
-        setup = self._client._config
+        setup = self._client._target.config
         self._address = setup.address
         try:
             self._headers = setup.headers(setup.key, {}, stream=False)

@@ -1,0 +1,60 @@
+"""Payloads in, events out, and at the end a reply. It can outlive a connection."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from itertools import takewhile
+from time import monotonic
+
+from turnwire._client.plan import Plan
+from turnwire._endpoints.draft import Draft
+from turnwire._vocabulary.cancel import CancelToken
+from turnwire._vocabulary.events import Event, WireEvent
+from turnwire._vocabulary.headers import Headers
+from turnwire._vocabulary.reply import Reply
+
+
+class ReplyReader:
+    """The answer to one plan.
+
+    Attributes:
+        endpoint: The endpoint's own reader, which writes into `draft`.
+        first_event_at: When an event was first handed out, if one has been.
+    """
+
+    def __init__(self, plan: Plan, cancel: CancelToken | None, *, shows_reasoning: bool) -> None:
+        self.plan = plan
+        self.draft = Draft(plan.origin, show_reasoning=shows_reasoning)
+        self.endpoint = plan.codec.reader(plan.prompt, self.draft)
+        self.first_event_at: float | None = None
+        self._cancel = cancel
+        self._wants_wire_events = bool(plan.prompt.options.get("wire_events"))
+
+    @property
+    def has_emitted(self) -> bool:
+        return self.first_event_at is not None
+
+    def read_event(self, data: bytes) -> None:
+        if self._wants_wire_events and data != b"[DONE]":
+            self.draft.events.append(WireEvent(endpoint=self.plan.origin.endpoint, data=data))
+        self.endpoint.read_event(data)
+
+    def take_events(self) -> Iterable[Event]:
+        events, cancel = self.draft.take_events(), self._cancel
+        if self.first_event_at is None and events:
+            self.first_event_at = monotonic()
+        return events if cancel is None else takewhile(lambda _: not cancel.cancelled, events)
+
+    def reply(self, headers: Mapping[str, str], request_id: str | None) -> Reply:
+        """Return what has arrived."""
+        draft, plan = self.draft, self.plan
+        return Reply(
+            message=draft.message(),
+            endpoint=plan.origin.endpoint,
+            model=draft.model or plan.prompt.route.model,
+            usage=draft.usage,
+            notices=(*plan.notices, *draft.notices),
+            request_id=request_id,
+            wire=draft.wire,
+            headers=Headers(headers),
+        )

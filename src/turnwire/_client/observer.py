@@ -1,0 +1,71 @@
+"""The one place that hears what runs, calls and tools do. By itself it only logs."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from turnwire._vocabulary.errors import ConfigError
+
+if TYPE_CHECKING:
+    from turnwire._client.address import Address
+    from turnwire._client.call.attempt import Attempt
+    from turnwire._client.plan import Plan
+    from turnwire._vocabulary.messages import ToolResult
+    from turnwire._vocabulary.parts import ToolCall
+    from turnwire._vocabulary.reply import Reply, Usage
+    from turnwire._vocabulary.tools import ToolSpec
+
+log = logging.getLogger("turnwire")
+log.addHandler(logging.NullHandler())
+
+
+class Observer:
+    """Watches one piece of work, and makes the observers of the work inside it."""
+
+    def run(self, model: str | None) -> Observer:
+        return self
+
+    def call(self, plan: Plan, address: Address) -> Observer:
+        return self
+
+    def tool(self, call: ToolCall, spec: ToolSpec) -> Observer:
+        return self
+
+    def scope(self) -> AbstractContextManager[object]:
+        """Make this the parent of the user's own work. The block must not yield an event."""
+        return nullcontext()
+
+    def attempt_ended(self, attempt: Attempt, outcome: str, retries: int) -> None:
+        if log.isEnabledFor(logging.DEBUG):
+            plan, usage = attempt.reader.plan, attempt.reader.draft.usage
+            log.debug(
+                "endpoint=%s host=%s model=%r status=%s outcome=%s request_id=%r retries=%d "
+                "time=%.0fms input_tokens=%d output_tokens=%d",
+                plan.origin.endpoint,
+                plan.origin.host,
+                plan.prompt.route.model,
+                attempt.status,
+                outcome,
+                attempt.request_id,
+                retries,
+                (monotonic() - attempt.started) * 1000,
+                usage.input_tokens,
+                usage.output_tokens,
+            )
+
+    def end(self, outcome: Reply | ToolResult | Usage | None, error: BaseException | None) -> None:
+        """Hear what a call, a tool or a run came to. Only the first time counts."""
+
+
+LOG_ONLY = Observer()
+
+
+def open_observer(telemetry: bool) -> Callable[[], Observer]:
+    """Return a function that gives the observer for what its caller is about to begin."""
+    if not isinstance(telemetry, bool):
+        raise ConfigError(f"telemetry must be True or False, not {telemetry!r}.")
+    return lambda: LOG_ONLY

@@ -1,0 +1,69 @@
+"""A server that a call can go to, and the one to try after it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from time import monotonic
+
+from turnwire._client.config import ClientConfig
+from turnwire._transport.interface import AsyncTransport, Transport
+
+_FAILURES_TO_SKIP = 3
+_SKIP_SECONDS = 30.0
+_MOST_MODELS = 256
+
+
+class Health:
+    """Which of a server's models keep failing. Limits and outages are often a model's own."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._failing: dict[str, tuple[int, float]] = {}
+        """By model: its failures in a row, and the time until which it is skipped."""
+
+    @property
+    def is_failing(self) -> bool:
+        return any(count >= _FAILURES_TO_SKIP for count, _ in list(self._failing.values()))
+
+    def admits(self, model: str) -> bool:
+        """Whether a call should try it. After each pause, one call finds out for all."""
+        if model not in self._failing:
+            return True
+        with self._lock:
+            count, until = self._failing.get(model, (0, 0.0))
+            if count < _FAILURES_TO_SKIP:
+                return True
+            if monotonic() < until:
+                return False
+            self._failing[model] = count, monotonic() + _SKIP_SECONDS
+            return True
+
+    def failed(self, model: str) -> None:
+        with self._lock:
+            count, _ = self._failing.pop(model, (0, 0.0))
+            self._failing[model] = count + 1, monotonic() + _SKIP_SECONDS
+            if len(self._failing) > _MOST_MODELS:
+                del self._failing[next(iter(self._failing))]
+
+    def succeeded(self, model: str) -> None:
+        if model in self._failing:
+            with self._lock:
+                self._failing.pop(model, None)
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    config: ClientConfig
+    transport: Transport | AsyncTransport
+    owner: Callable[[], object]
+    """A weak reference to the client that made the transport."""
+    fallback: Target | None = None
+    health: Health = field(default_factory=Health)
+
+    def chain(self) -> Iterator[Target]:
+        target: Target | None = self
+        while target is not None:
+            yield target
+            target = target.fallback
