@@ -1,0 +1,402 @@
+"""A search for an order of events in which the tool loop breaks a promise.
+
+Each call carries a number of its own, and the tools count their real side effects by it. For a
+longer search, set TURNWIRE_TEST_EXAMPLES.
+"""
+
+import asyncio
+import itertools
+import json
+import os
+import re
+import threading
+from collections import Counter, deque
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from tests.support.ways import MODELS
+from turnwire import (
+    AssistantMessage,
+    AsyncClient,
+    CancelToken,
+    Client,
+    Conversation,
+    ToolCall,
+    ToolError,
+    TurnwireError,
+    UserMessage,
+    tool,
+)
+from turnwire.testing import Call, Cut, Drop, Fail, FakeServer, Reject, Turn
+
+
+class Boom(Exception):
+    pass
+
+
+class Interrupt(BaseException):
+    pass
+
+
+TOOLS = ["pay", "pay_async", "guarded", "timed", "timed_async"]
+ENDINGS = ["ok", "ok", "slow", "tool_error", "raise", "raise", "interrupt", "unsendable", "hang"]
+MEDDLING = ["say", "cancel", "run_again"]
+calls = st.tuples(
+    st.sampled_from([*TOOLS, "pay", "pay_async", "unknown"]),
+    st.sampled_from([*ENDINGS, *MEDDLING, "invalid"]),
+    st.sampled_from([True, True, True, False, None, "say", "raise"]),
+)
+faults = st.sampled_from([Reject(500), Reject(400), Drop(), Cut("Half"), Fail("Half")])
+batches = st.lists(calls, min_size=1, max_size=3)
+turns = st.one_of(batches, batches, batches, faults, st.sampled_from(["Not JSON", "say"]))
+plans = st.fixed_dictionaries(
+    {
+        "is_async": st.booleans(),
+        "endpoint": st.sampled_from(list(MODELS)),
+        "script": st.lists(turns, max_size=3),
+        "choice": st.sampled_from([None, None, None, "none", "forced", "allowed", "steered"]),
+        "at": st.integers(0, 14),
+        "handler": st.sampled_from([None, None, "nothing", "close", "abandon", *MEDDLING]),
+        "keywords": st.sets(
+            st.sampled_from(["approve", "checkpoint", "on_tool_error", "output", "fallback"])
+        ),
+        "reuses_ids": st.booleans(),
+        "twice": st.sampled_from([False, False, False, True]),
+    }
+)
+
+
+class Loop(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.server = FakeServer(respond=self.respond, strict=False)
+        self.loop = asyncio.new_event_loop()
+        base = {"base_url": self.server.url, "max_retries": 0, "on_notice": "ignore"}
+        self.clients = {False: Client(**base), True: AsyncClient(**base)}
+        self.conversation = Conversation()
+        self.numbers = itertools.count(1)
+        self.calls, self.script, self.abandoned = {}, deque(), []
+        self.effects, self.retries, self.finished = Counter(), Counter(), set()
+        self.forbidden, self.said, self.heard, self.faults = set(), [], {}, []
+        self.speakers, self.saved, self.plan = {}, None, {}
+        self.release = threading.Event()
+        self.tools = self.make_tools()
+        self.say()
+
+    def teardown(self):
+        self.release.set()
+        for stream in self.abandoned:
+            self.close(stream)
+        self.loop.run_until_complete(self.clients[True].aclose())
+        self.loop.close()
+        self.clients[False].close()
+        self.server.close()
+        self.nothing_went_wrong()
+
+    # The model
+
+    def respond(self, request):
+        step = self.script.popleft() if self.script else '{"value": 1}'
+        number = next(self.numbers)
+        body = request.body
+        self.heard[number] = max(map(int, re.findall(r"message (\d+)", repr(body))), default=0)
+        if step == "say":
+            self.say()
+        if isinstance(step, str):
+            return Turn(step + " " * number)  # the spaces number the reply
+        if not isinstance(step, list):
+            return step
+        offered = {entry.get("function", entry)["name"] for entry in body.get("tools", ())}
+        choice = body.get("tool_choice", "auto")
+        made = []
+        for position, (name, ending, verdict) in enumerate(step):
+            n = next(self.numbers)
+            self.calls[n] = ending, verdict
+            if name not in offered or (choice != "auto" and repr(name) not in repr(choice)):
+                self.forbidden.add(n)
+            arguments = {"n": n, "extra": 1} if ending == "invalid" else {"n": n}
+            made.append(Call(name, arguments, id=f"c{position if self.plan['reuses_ids'] else n}"))
+        return Turn("Calling." + " " * number, calls=made)
+
+    # The tools, and the user
+
+    def make_tools(self):
+        def pay(n: int) -> object:
+            self.begin(n, is_threaded=threading.current_thread() is not threading.main_thread())
+            return self.end(n)
+
+        async def pay_async(n: int) -> object:
+            self.begin(n, is_threaded=False)
+            if self.calls[n][0] in ("slow", "hang"):
+                await asyncio.sleep(0.004)
+            if self.calls[n][0] == "run_again":
+                await self.run_again_async()
+            return self.end(n)
+
+        def timed(n: int) -> object:
+            self.begin(n, is_threaded=True)
+            if self.calls[n][0] == "hang":
+                self.release.wait(5)
+            return "late" if self.calls[n][0] == "hang" else "quick"
+
+        async def timed_async(n: int) -> object:
+            self.begin(n, is_threaded=threading.current_thread() is not threading.main_thread())
+            await asyncio.sleep(5 if self.calls[n][0] == "hang" else 0)
+            return "quick"
+
+        return [
+            tool(pay),
+            tool(pay_async),
+            tool(pay, name="guarded", needs_approval=True),
+            tool(timed, timeout=0.02),
+            tool(timed_async, timeout=0.02),
+        ]
+
+    def begin(self, n, is_threaded):
+        self.effects[n] += 1
+        self.expect(self.effects[n] <= 1 + self.retries[n], f"call {n} ran again")
+        self.expect(n not in self.forbidden, f"the forbidden call {n} ran")
+        if is_threaded:  # it was let begin a moment ago, and the others have gone on since
+            return
+        results, later = self.after(self.conversation, n)
+        self.expect(not results, f"call {n} ran, although it has a result")
+        stale = [m for m in later if isinstance(m, UserMessage) and m not in self.speakers]
+        self.expect(not stale, f"call {n} ran after a user's message")
+        if self.saved is not None:
+            self.expect(self.after(self.saved, n)[0], f"a crash would run call {n} again")
+
+    def end(self, n):
+        ending = self.calls[n][0] if self.effects[n] == 1 else "ok"
+        if ending == "tool_error":
+            raise ToolError("Declined.")
+        if ending == "raise":
+            raise Boom(n)
+        if ending == "interrupt":
+            raise Interrupt
+        if ending == "say":
+            self.say(is_concurrent=threading.current_thread() is not threading.main_thread())
+        if ending == "cancel":
+            self.token.cancel()
+        return object() if ending == "unsendable" else f"paid {n}"
+
+    def approve(self, call):
+        verdict = self.calls[call.args["n"]][1]
+        self.calls[call.args["n"]] = self.calls[call.args["n"]][0], True  # next time
+        if verdict == "raise":
+            raise Boom(None)
+        if verdict == "say":
+            self.say()
+        return verdict == "say" or verdict
+
+    def say(self, is_concurrent=False):
+        with SPEAKING:
+            message = UserMessage(f"message {next(self.numbers)}")
+            if is_concurrent:
+                self.speakers[message] = None
+            self.said.append(message)
+            self.conversation.add(message)
+
+    def checkpoint(self, snapshot):
+        self.saved = Conversation.from_json(snapshot.to_json())
+
+    # Runs
+
+    def keywords(self, plan):
+        chosen, choice = plan["keywords"], plan["choice"]
+        keywords = {"model": MODELS[plan["endpoint"]], "tools": self.tools, "cancel": self.token}
+        if choice in ("none", "forced"):
+            keywords["tool_choice"] = "none" if choice == "none" else self.tools[0]
+        if choice == "allowed":
+            only = {"mode": "auto", "tools": [{"type": "function", "name": "pay_async"}]}
+            keywords["extra_body"] = {"tool_choice": {"type": "allowed_tools", **only}}
+        if choice == "steered":
+            keywords["before_turn"] = lambda state: {"tools": self.tools[state.turn % 2 :: 2]}
+        if "approve" in chosen:
+            keywords["approve"] = self.approve
+        if "checkpoint" in chosen:
+            keywords["checkpoint"] = self.checkpoint
+        if "on_tool_error" in chosen:
+            keywords["on_tool_error"] = lambda call, _: "Failed." if call.args["n"] % 2 else None
+        if "output" in chosen:
+            keywords |= {"output": int, "output_retries": 1}
+        return keywords
+
+    def client(self, plan, is_async):
+        client = self.clients[is_async]
+        # A fallback is never sent extra_body, so it would rightly be offered more.
+        if "fallback" in plan["keywords"] and plan["choice"] != "allowed":
+            return client.with_options(fallback=client.with_options(model=MODELS["chat"]))
+        return client
+
+    def caught(self, error):
+        if isinstance(error, Boom):
+            self.retries[error.args[0]] += 1
+
+    def run_again(self):
+        try:
+            self.client(self.plan, False).run(self.conversation, **self.keywords(self.plan))
+        except (Boom, Interrupt, TurnwireError) as error:
+            self.caught(error)
+
+    async def run_again_async(self):
+        if not self.plan["is_async"]:
+            return
+        try:
+            await self.client(self.plan, True).run(self.conversation, **self.keywords(self.plan))
+        except (Boom, Interrupt, TurnwireError) as error:
+            self.caught(error)
+
+    def meddle(self, how):
+        if how == "say":
+            self.say()
+        if how == "cancel":
+            self.token.cancel()
+
+    def drive(self, plan):
+        client, keywords = self.client(plan, False), self.keywords(plan)
+        if plan["handler"] is None:
+            return client.run(self.conversation, **keywords)
+        stream = client.run_stream(self.conversation, **keywords)
+        for position, _ in enumerate(stream):
+            how = plan["handler"] if position == plan["at"] else None
+            self.meddle(how)
+            if how == "run_again":
+                self.run_again()
+            if how in ("close", "abandon"):
+                return stream.close() if how == "close" else self.abandoned.append(stream)
+        return stream.result
+
+    async def drive_async(self, plan):
+        client, keywords = self.client(plan, True), self.keywords(plan)
+        if plan["handler"] is None:
+            return await client.run(self.conversation, **keywords)
+        stream, position = client.run_stream(self.conversation, **keywords), -1
+        async for _ in stream:
+            how = plan["handler"] if (position := position + 1) == plan["at"] else None
+            self.meddle(how)
+            if how == "run_again":
+                await self.run_again_async()
+            if how in ("close", "abandon"):
+                return await stream.aclose() if how == "close" else self.abandoned.append(stream)
+        return stream.result
+
+    async def supervise(self, plan):
+        task = asyncio.create_task(self.drive_async(plan))
+        if plan["twice"]:
+            for _ in range(plan["at"]):
+                await asyncio.sleep(0.0005)
+            task.cancel() if plan["at"] % 2 else await self.run_again_async()
+        return await task
+
+    def close(self, stream):
+        if hasattr(stream, "aclose"):
+            self.loop.run_until_complete(stream.aclose())
+        else:
+            stream.close()
+
+    @rule(plan=plans)
+    def run(self, plan):
+        self.plan, self.token, self.saved = plan, CancelToken(), None
+        self.script = deque(plan["script"])
+        is_alone = not (plan["twice"] and plan["is_async"]) and plan["handler"] != "run_again"
+        abandoned, result = len(self.abandoned), None
+        try:
+            if plan["is_async"]:
+                result = self.loop.run_until_complete(self.supervise(plan))
+            else:
+                result = self.drive(plan)
+        except (Boom, Interrupt, TurnwireError, asyncio.CancelledError) as error:
+            self.caught(error)
+            assert not is_alone or "Another run" not in str(error), "an ended run was in the way"
+        messages = self.conversation.messages
+        if result is not None and not result.pending and is_alone:
+            assert messages[-1] == result.reply.message, "a message was left unanswered"
+        if len(self.abandoned) == abandoned and is_alone:
+            for n in self.effects:
+                results = self.after(self.conversation, n)[0]
+                is_for_retry = self.retries[n] >= self.effects[n]
+                assert results or is_for_retry or not self.has(n), f"call {n} has no result"
+            if self.saved is not None and not any(self.retries.values()):
+                assert self.saved.messages == messages or self.speakers, "the checkpoint is behind"
+        self.saved = None
+
+    @rule()
+    def user_speaks(self):
+        self.say()
+
+    @precondition(lambda self: not self.abandoned)
+    @rule()
+    def save_and_load(self):
+        self.conversation = Conversation.from_json(self.conversation.to_json())
+
+    @precondition(lambda self: self.abandoned)
+    @rule(reads_on=st.booleans())
+    def return_to_an_abandoned_stream(self, reads_on):
+        stream, self.script = self.abandoned.pop(0), deque()
+        try:
+            if reads_on and hasattr(stream, "wait"):
+                self.loop.run_until_complete(stream.wait())
+            elif reads_on:
+                _ = stream.result
+        except (Boom, Interrupt, TurnwireError) as error:
+            self.caught(error)
+        self.close(stream)
+        self.saved = None
+
+    # What must hold
+
+    def expect(self, condition, fault):
+        if not condition:
+            self.faults.append(fault)
+
+    def has(self, n):
+        return any(n in numbers_of(message) for message in self.conversation.messages)
+
+    def after(self, conversation, n):
+        """Return a call's results, and all that follows its reply."""
+        messages = list(conversation.messages)
+        for index, message in enumerate(messages):
+            if n in (numbers := numbers_of(message)):
+                later = messages[index + 1 :]
+                own = itertools.takewhile(lambda m: not isinstance(m, AssistantMessage), later)
+                return [m for m in own if getattr(m, "call_id", None) == numbers[n]], later
+        return [], []
+
+    @invariant()
+    def nothing_went_wrong(self):
+        assert not self.faults
+
+    @invariant()
+    def no_call_has_two_results_and_a_forbidden_one_has_one(self):
+        for n in self.calls:
+            results = self.after(self.conversation, n)[0]
+            assert len(results) <= 1
+            assert results or n not in self.forbidden or not self.has(n)
+            assert all(r.is_error or r.output in (f"paid {n}", "quick") for r in results)
+
+    @invariant()
+    def no_message_is_lost_and_each_reply_follows_what_it_answers(self):
+        users = [m for m in self.conversation.messages if isinstance(m, UserMessage)]
+        assert [m for m in users if m.text.startswith("message")] == self.said
+        last = 0
+        for message in list(self.conversation.messages):
+            if isinstance(message, UserMessage) and message.text.startswith("message"):
+                last = int(message.text.split()[1])
+            elif isinstance(message, AssistantMessage):
+                assert self.heard[len(message.text) - len(message.text.rstrip())] == last
+
+
+SPEAKING = threading.Lock()
+
+
+def numbers_of(message):
+    parts = message.parts if isinstance(message, AssistantMessage) else ()
+    return {json.loads(p.arguments)["n"]: p.id for p in parts if isinstance(p, ToolCall)}
+
+
+TestLoop = Loop.TestCase
+TestLoop.settings = settings(
+    max_examples=int(os.environ.get("TURNWIRE_TEST_EXAMPLES", 150)), stateful_step_count=8
+)
