@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Self, TypeVar, Unpack, cast, overload
+from typing import Self, TypeVar, Unpack, cast, overload
 
 from turnwire._capabilities.declarations import Capabilities
 from turnwire._capabilities.servers import ServerProfile
@@ -14,15 +14,12 @@ from turnwire._client.config import ClientConfig, OnNotice
 from turnwire._client.run.loop import ToolLoop
 from turnwire._client.run.run_options import RunOptions
 from turnwire._client.streams import AsyncRunStream, AsyncStream
-from turnwire._transport.interface import AsyncTransport
+from turnwire._transport.interface import AsyncHttpClient, AsyncTransport
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.limits import Limits
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.reply import Reply
 from turnwire._vocabulary.result import Result
-
-if TYPE_CHECKING:
-    import httpx
 
 T = TypeVar("T")
 
@@ -42,7 +39,7 @@ class AsyncClient(BaseClient):
         base_url: str | None = None,
         api_key: str | Callable[[], str | Awaitable[str]] | None = None,
         max_retries: int = 2,
-        http_client: httpx.AsyncClient | None = None,
+        http_client: AsyncHttpClient | None = None,
         headers: Mapping[str, str] | None = None,
         server: str | ServerProfile | None = None,
         capabilities: Capabilities | None = None,
@@ -159,7 +156,7 @@ class AsyncClient(BaseClient):
         return AsyncRunStream(events, loop)
 
 
-def _transport(http_client: httpx.AsyncClient | None) -> AsyncTransport:
+def _transport(http_client: AsyncHttpClient | None) -> AsyncTransport:
     if http_client is not None:
         from turnwire._transport.http.over_httpx import AsyncHttpxTransport
 

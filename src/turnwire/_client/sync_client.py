@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Self, TypeVar, Unpack, cast, overload
+from typing import Self, TypeVar, Unpack, cast, overload
 
 from turnwire._capabilities.declarations import Capabilities
 from turnwire._capabilities.servers import ServerProfile
@@ -15,15 +15,12 @@ from turnwire._client.run.loop import ToolLoop
 from turnwire._client.run.run_options import RunOptions
 from turnwire._client.streams import RunStream, Stream
 from turnwire._client.sync_driver import drive_call, drive_steps
-from turnwire._transport.interface import Transport
+from turnwire._transport.interface import HttpClient, Transport
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.limits import Limits
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.reply import Reply
 from turnwire._vocabulary.result import Result
-
-if TYPE_CHECKING:
-    import httpx
 
 T = TypeVar("T")
 
@@ -59,7 +56,7 @@ class Client(BaseClient):
         base_url: str | None = None,
         api_key: str | Callable[[], str] | None = None,
         max_retries: int = 2,
-        http_client: httpx.Client | None = None,
+        http_client: HttpClient | None = None,
         headers: Mapping[str, str] | None = None,
         server: str | ServerProfile | None = None,
         capabilities: Capabilities | None = None,
@@ -186,7 +183,7 @@ class Client(BaseClient):
         return RunStream(events, loop)
 
 
-def _transport(http_client: httpx.Client | None) -> Transport:
+def _transport(http_client: HttpClient | None) -> Transport:
     if http_client is not None:
         from turnwire._transport.http.over_httpx import HttpxTransport
 

@@ -12,6 +12,7 @@ from turnwire._vocabulary.limits import Limits
 _SSE_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _UNDECIDED = {start[:end] for start in (*_SSE_STARTS, BOM_UTF8) for end in range(len(start))}
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_BLOCK = 64 * 1024
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
@@ -90,5 +91,12 @@ def nests_deeper(data: bytes, limit: int) -> bool:
         return False
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = unescaped.translate(None, _NOT_BRACKETS.replace(b'"', b"")).replace(b'""', b"")
-    steps = b"".join(marks.split(b'"')[::2]).translate(_DEPTH_STEPS)
-    return any(map(limit.__lt__, accumulate(memoryview(steps).cast("b"))))
+    depth = quotes = 0
+    for start in range(0, len(marks), _BLOCK):  # splitting it all would multiply its size
+        pieces = marks[start : start + _BLOCK].split(b'"')
+        steps = b"".join(pieces[quotes % 2 :: 2]).translate(_DEPTH_STEPS)
+        if max(accumulate(memoryview(steps).cast("b"), initial=depth)) > limit:
+            return True
+        quotes += len(pieces) - 1
+        depth += 2 * steps.count(1) - len(steps)
+    return False

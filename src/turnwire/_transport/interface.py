@@ -8,7 +8,7 @@ like a clean end: the caller checks the token.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -69,3 +69,20 @@ class AsyncTransport(Protocol):
     def request(self, request: HttpRequest) -> AbstractAsyncContextManager[AsyncHttpResponse]: ...
 
     async def close(self) -> None: ...
+
+
+class _HttpxLike(Protocol):
+    @property
+    def build_request(self) -> Callable[..., object]: ...
+
+
+class HttpClient(_HttpxLike, Protocol):
+    """An `httpx.Client` or an `httpx2.Client`, neither of which need be imported to name it."""
+
+    def close(self) -> None: ...
+
+
+class AsyncHttpClient(_HttpxLike, Protocol):
+    """An `httpx.AsyncClient` or an `httpx2.AsyncClient`."""
+
+    async def aclose(self) -> None: ...

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+import re
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
@@ -14,6 +15,13 @@ from turnwire._vocabulary.parts import Document, Image, Pdf
 MAX_BYTES = 50 * 1024 * 1024
 _BINARY_TYPES = media_types.IMAGE_TYPES | {media_types.PDF_TYPE}
 _ATTACHABLE = "Attach a PNG, JPEG, GIF or WebP image, a PDF, or text saved as UTF-8."
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+    media_types.PDF_TYPE: rb"%PDF",
+}
 
 
 def attach(
@@ -100,13 +108,7 @@ def _binary_part(url: str, kind: str, name: str | None) -> Image | Pdf:
 
 def _guess_from_content(data: bytes) -> str | None:
     """Recognise images and PDFs only: short signatures of other formats also begin plain text."""
-    import puremagic
-
-    try:
-        found = puremagic.from_string(data, mime=True)
-    except (puremagic.PureError, ValueError):
-        return None
-    return found if found in _BINARY_TYPES else None
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.S)), None)
 
 
 def _guess_from_name(name: str) -> str | None:

@@ -10,12 +10,16 @@ from typing import TYPE_CHECKING, Literal, TypedDict, cast
 from turnwire._vocabulary.cancel import CancelToken
 from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import ConfigError
+from turnwire._vocabulary.lazy import LazyModule
 from turnwire._vocabulary.spelling import hint
 from turnwire._vocabulary.tools import ToolSpec
 
 if TYPE_CHECKING:
-    from turnwire_schemas.chat.write import ChatParameters
+    from turnwire_schemas.chat import write as chat_write
     from turnwire_schemas.responses import write
+else:
+    chat_write = LazyModule("turnwire_schemas.chat.write")
+    write = LazyModule("turnwire_schemas.responses.write")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +74,7 @@ class Options(TypedDict, total=False):
     cancel: CancelToken | None
     wire_events: bool | None
     responses_params: write.CreateResponse | None
-    chat_params: ChatParameters | None
+    chat_params: chat_write.ChatParameters | None
     extra_body: JsonObject | None
     extra_headers: Mapping[str, str] | None
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, Union
 
 from turnwire._vocabulary.headers import NO_HEADERS
+from turnwire._vocabulary.lazy import LazyModule
 from turnwire._vocabulary.messages import AssistantMessage, StopReason
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.parts import (
@@ -21,15 +22,17 @@ from turnwire._vocabulary.parts import (
 from turnwire._vocabulary.pickles import may_grow
 
 if TYPE_CHECKING:
-    from turnwire_schemas.chat.read import (
-        CreateChatCompletionResponse,
-        CreateChatCompletionStreamResponse,
-    )
-    from turnwire_schemas.responses.read import Response
+    from turnwire_schemas.chat import read as chat_read
+    from turnwire_schemas.responses import read
+else:
+    chat_read = LazyModule("turnwire_schemas.chat.read")
+    read = LazyModule("turnwire_schemas.responses.read")
 
-    WireResponse: TypeAlias = (
-        Response | CreateChatCompletionResponse | CreateChatCompletionStreamResponse
-    )
+WireResponse: TypeAlias = Union[  # `|` would import them now
+    "read.Response",
+    "chat_read.CreateChatCompletionResponse",
+    "chat_read.CreateChatCompletionStreamResponse",
+]
 
 
 @may_grow

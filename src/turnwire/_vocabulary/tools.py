@@ -12,11 +12,14 @@ from typing import TYPE_CHECKING, Generic, Literal, ParamSpec, Protocol, TypeVar
 
 from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import ConfigError, ToolArgumentsError, ToolDefinitionError
+from turnwire._vocabulary.lazy import LazyModule
 from turnwire._vocabulary.parts import ToolCall, written_args
 from turnwire._vocabulary.schema.strict_schema import NotStrictError, tighten
 
 if TYPE_CHECKING:
-    from turnwire_schemas.responses.write import CustomToolParamFormat
+    from turnwire_schemas.responses import write
+else:
+    write = LazyModule("turnwire_schemas.responses.write")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,7 +47,7 @@ class ToolSpec:
     parameters: JsonObject | None = field(default=None, repr=False)
     strict: bool = False
     kind: Literal["function", "custom"] = "function"
-    format: CustomToolParamFormat | None = field(default=None, repr=False)
+    format: write.CustomToolParamFormat | None = field(default=None, repr=False)
     namespace: str | None = None
     namespace_description: str | None = field(default=None, repr=False)
 
@@ -94,11 +97,12 @@ class Tool(ToolSpec, Generic[F_co]):
         namespace: str | None = None,
         needs_approval: bool = False,
         timeout: float | None = None,
+        keep_nulls: bool = False,
     ) -> Tool[Callable[[dict[str, object]], R]]:
         """Make a tool from a JSON Schema. `function` gets the validated arguments as one dict."""
         from turnwire._vocabulary.schema.raw_schema import RawSchema
 
-        schema, obstacle = RawSchema(parameters, name), None
+        schema, obstacle = RawSchema(parameters, name, keep_nulls=keep_nulls), None
         if strict:
             try:
                 parameters = tighten(parameters)
@@ -134,6 +138,7 @@ def tool(
     namespace: str | None = None,
     needs_approval: bool = False,
     timeout: float | None = None,
+    keep_nulls: bool = False,
 ) -> Tool[Callable[P, R]]: ...
 @overload
 def tool(
@@ -145,6 +150,7 @@ def tool(
     namespace: str | None = None,
     needs_approval: bool = False,
     timeout: float | None = None,
+    keep_nulls: bool = False,
 ) -> _Decorator: ...
 def tool(
     function: Callable[P, R] | None = None,
@@ -157,6 +163,7 @@ def tool(
     namespace: str | None = None,
     needs_approval: bool = False,
     timeout: float | None = None,
+    keep_nulls: bool = False,
 ) -> Tool[Callable[P, R]] | _Decorator:
     """Make a tool of a sync or async function, from its signature and docstring.
 
@@ -167,6 +174,8 @@ def tool(
         needs_approval: Run it only if `approve` says so.
         timeout: Seconds after which the model gets a failed result. An async function is
             cancelled; a sync one runs on in its thread, and its late result is dropped.
+        keep_nulls: A null reaches a parameter that allows it, as in "clear this field".
+            Otherwise it counts as absent, and the default is used.
 
     Raises:
         ToolDefinitionError: The name or a parameter cannot be described to a model.
@@ -194,7 +203,7 @@ def tool(
             needs_approval=needs_approval or getattr(function, "needs_approval", False),
             timeout=function.timeout if timeout is None and isinstance(function, Tool) else timeout,
             _function=function,
-            _bind=signature.bind,
+            _bind=partial(signature.bind, keep_nulls=keep_nulls),
             _not_strict_because=obstacle,
         )
         vars(made).update(__name__=own_name, __doc__=function.__doc__, __wrapped__=function)

@@ -42,12 +42,19 @@ def complete_error(error: APIError, attempt: Attempt, address: Address) -> None:
     error.args = (safe(" ".join(filter(None, (error.message, context, remedy)))),)
 
 
+def is_missing_route(error: APIError) -> bool:
+    from turnwire._transport.failures.error_wording import names_missing_model
+
+    is_missing = error.status in (404, 405, 501)
+    return is_missing and not names_missing_model(f"{error.code} {error.message}")
+
+
 def _remedy(error: APIError, attempt: Attempt, address: Address) -> str:
     status, endpoint = error.status or 0, attempt.reader.plan.origin.endpoint
     if 300 <= status < 400:
         target = attempt.headers.get("location", "").partition("?")[0][:200]
         return f"It redirects to {target!r}, and a key never follows a redirect. Correct base_url."
-    if status in (404, 405, 501) and endpoint == "responses":
+    if is_missing_route(error) and endpoint == "responses":
         return 'If this server only speaks Chat Completions, pass endpoint="chat".'
     if endpoint == "chat" and "v1/responses" in error.message:
         return 'Pass endpoint="responses", or declare the model with capabilities=.'

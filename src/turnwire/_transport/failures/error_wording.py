@@ -43,7 +43,10 @@ _NAMES: dict[Kind, re.Pattern[str]] = {
         "^((internal)?server|serviceunavailable|vectorstoretimeout|capacityexceeded)$",
         "overloaded",
     ),
-    InvalidRequestError: _any_of("^(invalidrequest|badrequest|invalidargument|notfound)$"),
+    InvalidRequestError: _any_of(
+        "^(invalidrequest|badrequest|invalidargument|notfound)$",
+        "policyviolation$",  # OpenAI sends a stopped conversation as a 403
+    ),
 }
 
 # Names that servers give to failures of several kinds, so that they settle nothing alone.
@@ -87,6 +90,7 @@ _OVERFLOW = _any_of(
     "context (overflow|length of only)",  # LM Studio
     "context length is only",  # vLLM
     r"max_tokens must be at least 1, got -\d",  # vLLM's own default: the window less the prompt
+    r"prompt has [\d,]+ tokens.{0,40}at most",  # transformers
     "range of input length",  # Alibaba
     r"tokens \+ `max_new_tokens` must be",  # Together, Hugging Face
 )
@@ -118,6 +122,12 @@ _REFUSED_REASONING = _any_of(
     r"(messages.{0,200}reasoning|reasoning_(content|details))\W{0,3}"
     "(is |extra inputs are )?(unsupported|not (permitted|allowed|supported))",
     "extra inputs are not permitted.{0,30}messages.{0,30}reasoning",
+)
+
+_MISSING_MODEL = _any_of(
+    "(model|deployment).?not.?found",
+    r"\b(model|deployment)\b.{0,200}(not found|not exist|not available|no access)",
+    "(unknown|no such|invalid) model",
 )
 
 
@@ -162,3 +172,8 @@ def _blames_output_limit(message: str, overflow: re.Match[str]) -> bool:
 
 def _plain(name: str | None) -> str:
     return re.sub("[^a-z]", "", (name or "").lower()).removesuffix("error")
+
+
+def names_missing_model(text: str) -> bool:
+    """Whether a 404 is about the model, and so says nothing of the route."""
+    return bool(_MISSING_MODEL.search(text))

@@ -1,6 +1,7 @@
 """aiohttp's connections, made to close at once and to lose no bytes.
 
-This is the one place that relies on aiohttp's private names.
+This is the one place that relies on aiohttp's private names. Importing it raises `ImportError`, or
+making a `Connector` raises `AttributeError`, if one of them is gone.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import socket
 import weakref
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import aiohttp
@@ -17,23 +19,21 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.client_reqrep import ConnectionKey
 from aiohttp.connector import Connection
 
-from turnwire._transport.http.environment import IDLE_SECONDS
 from turnwire._transport.http.sockets import is_readable
+from turnwire._transport.http.stock_connector import StockConnector
 from turnwire._transport.interface import READ_SIZE
 
 
-class Connector(aiohttp.TCPConnector):
+class Connector(StockConnector):
     def __init__(self) -> None:
-        super().__init__(
-            limit=0, keepalive_timeout=IDLE_SECONDS, resolver=aiohttp.ThreadedResolver()
-        )
+        super().__init__()
+        loop = asyncio.get_running_loop()
         protocol: type[ResponseHandler] = _Protocol
-        self._factory = partial(protocol, loop=asyncio.get_running_loop())
+        attrgetter("_release")(StockConnector), attrgetter("_factory")(self)
+        attrgetter("_payload", "_reading_paused")(protocol(loop))
+        self._factory = partial(protocol, loop=loop)
         self._known: weakref.WeakSet[ResponseHandler] = weakref.WeakSet()
         self._hung_up = False
-
-    def __del__(self, _warnings: Any = None) -> None:
-        """Stay quiet: `hang_up` has closed the connections."""
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         while True:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import time
 import zlib
 
-from turnwire._transport.http.network_errors import permanent_error
+from turnwire._transport.http.network_errors import Stage, permanent_error, timeout_error
 from turnwire._transport.interface import READ_SIZE, AsyncHttpResponse, HttpResponse
 from turnwire._vocabulary.errors import NetworkError
 
@@ -40,6 +41,12 @@ class _Inflater:
         self._begun = self._begun or bool(data)
         return bool(data)
 
+    def time_left(self, deadline: float, timeout: float) -> float:
+        """Bytes that inflate to nothing do not wind the clock up again."""
+        if (left := deadline - time.monotonic()) <= 0:
+            raise timeout_error(Stage.READING, self._where, timeout)
+        return left
+
     def take(self) -> bytes:
         """Return the next piece, or nothing if that needs more input."""
         while True:
@@ -68,8 +75,9 @@ class _Inflated:
         self._inflater = _Inflater(where)
 
     def read(self, timeout: float) -> bytes:
+        deadline = time.monotonic() + timeout
         while not (piece := self._inflater.take()):
-            if not self._inflater.feed(self._raw.read(timeout)):
+            if not self._inflater.feed(self._raw.read(self._inflater.time_left(deadline, timeout))):
                 break
         return piece
 
@@ -85,8 +93,11 @@ class _AsyncInflated:
         self._inflater = _Inflater(where)
 
     async def read(self, timeout: float) -> bytes:
+        deadline = time.monotonic() + timeout
         while not (piece := self._inflater.take()):
-            if not self._inflater.feed(await self._raw.read(timeout)):
+            if not self._inflater.feed(
+                await self._raw.read(self._inflater.time_left(deadline, timeout))
+            ):
                 break
         return piece
 

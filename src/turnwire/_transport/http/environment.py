@@ -6,9 +6,11 @@ import base64
 import ipaddress
 import os
 import ssl
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib import import_module
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 from turnwire._transport.http.compression import ACCEPT_ENCODING
@@ -117,9 +119,9 @@ def _setting(name: str) -> str:
 
 def _proxy_for(server: Peer) -> tuple[Peer | None, dict[str, str]]:
     name = next(filter(_setting, (f"{server.scheme.upper()}_PROXY", "ALL_PROXY")), None)
-    if name is None or any(_exempts(rule, server) for rule in _setting("NO_PROXY").split(",")):
+    name, url = (name, _setting(name)) if name else ("The system's proxy", _system_proxy(server))
+    if not url or any(_exempts(rule, server) for rule in _setting("NO_PROXY").split(",")):
         return None, {}
-    url = _setting(name)
     if url.lower().startswith("socks"):
         raise permanent_error(
             f"{name} names a SOCKS proxy, which turnwire cannot use by itself. Install "
@@ -137,6 +139,14 @@ def _proxy_for(server: Peer) -> tuple[Peer | None, dict[str, str]]:
     )
 
 
+def _system_proxy(server: Peer) -> str:
+    """Ask the settings of macOS or Windows, which count only when no variable is set."""
+    from urllib.request import getproxies, proxy_bypass
+
+    url = getproxies().get(server.scheme, "").strip()
+    return "" if url and proxy_bypass(server.host) else url
+
+
 def _exempts(rule: str, server: Peer) -> bool:
     """Whether one entry of NO_PROXY (a domain, host:port, an address or a range) matches."""
     rule = rule.strip().lower()
@@ -152,16 +162,28 @@ def _exempts(rule: str, server: Peer) -> bool:
 def _tls_context() -> ssl.SSLContext:
     file = os.environ.get("SSL_CERT_FILE") or None
     folder = os.environ.get("SSL_CERT_DIR") or None
-    if file is None and folder is None:
-        import certifi
-
-        file = certifi.where()
     try:
-        context = ssl.create_default_context(cafile=file, capath=folder)
+        context = (
+            ssl.create_default_context(cafile=file, capath=folder)
+            if file or folder
+            else _trusting_the_system()
+        )
     except OSError as error:
         raise permanent_error(
             f"Could not load certificates from {file or folder}: {error.strerror}. "
             "Set SSL_CERT_FILE to a PEM file."
         ) from error
     context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+def _trusting_the_system() -> ssl.SSLContext:
+    """Trust the system's authorities, a company's own among them, and certifi's."""
+    import certifi
+
+    if sys.platform in ("darwin", "win32"):  # OpenSSL cannot ask these itself
+        context: ssl.SSLContext = import_module("truststore").SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    else:
+        context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
     return context

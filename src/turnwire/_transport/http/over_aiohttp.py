@@ -14,17 +14,18 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from turnwire._transport.http.aiohttp_connector import Connector
 from turnwire._transport.http.compression import async_decoded
 from turnwire._transport.http.environment import Destination, Environment
 from turnwire._transport.http.interruption import call_in, on_cancel_in_loop, within
 from turnwire._transport.http.network_errors import Stage, network_error, tunnel_error
+from turnwire._transport.http.stock_connector import StockConnector
 from turnwire._transport.interface import DRAIN_SECONDS, READ_SIZE, AsyncHttpResponse, HttpRequest
 from turnwire._vocabulary.cancel import CancelToken
 from turnwire._vocabulary.errors import NetworkError
 
 # aiohttp raises RuntimeError for a read from a connection that is already closed.
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError, ValueError, RuntimeError)
+_STOPPED_LOOPS = 4
 _MAX_HEADER_BYTES = 64 * 1024
 
 
@@ -47,9 +48,14 @@ class AiohttpTransport:
         loop = asyncio.get_running_loop()
         pool = self._pools.get(loop)
         if pool is None:
-            for other in self._pools.copy().values():
+            stopped = [
+                other for other in self._pools.copy().values() if not other.loop.is_running()
+            ]
+            for age, other in enumerate(reversed(stopped)):
                 if other.loop.is_closed():
                     other.retire()
+                elif age >= _STOPPED_LOOPS:  # nothing tells a dropped loop from a resting one
+                    other.release()
             pool = self._pools[loop] = _Pool(self._pools)
             await anext(pool.lifetime)
         return pool
@@ -60,13 +66,24 @@ def _retire(pools: dict[asyncio.AbstractEventLoop, _Pool]) -> None:
         pool.retire()
 
 
+def _open_connector() -> StockConnector:
+    try:
+        from turnwire._transport.http.aiohttp_connector import Connector
+
+        return Connector()
+    except (ImportError, AttributeError):
+        return StockConnector()
+
+
 class _Pool:
     """One loop's connections. Closing never awaits, so no cancellation can leave it half done."""
 
     def __init__(self, pools: dict[asyncio.AbstractEventLoop, _Pool]) -> None:
         self.loop = asyncio.get_running_loop()
         self._pools = pools
-        self._connector = Connector()
+        self._connector = _open_connector()
+        self._calls = 0
+        self._is_released = False
         self.session = aiohttp.ClientSession(
             connector=self._connector,
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -85,12 +102,26 @@ class _Pool:
             yield
         finally:
             self._forget()
+            self.session.detach()
             for response in self.responses.copy():
                 response.close()
             self._connector.hang_up()
 
+    def count(self, change: int) -> None:
+        """Hear that a call begins or ends."""
+        self._calls += change
+        if self._is_released and not self._calls:
+            self.close()
+
+    def release(self) -> None:
+        """Let go of the loop. If it runs again, close once its calls have ended."""
+        self._is_released = True
+        self._forget()
+        if not self._calls:  # or aiohttp complains when the session is collected
+            self.session.detach()
+        call_in(self.loop, lambda: self.count(0))
+
     def _forget(self) -> None:
-        self.session.detach()
         if self._pools.get(self.loop) is self:
             self._pools.pop(self.loop, None)
 
@@ -101,6 +132,7 @@ class _Pool:
     def retire(self) -> None:
         """Close from any thread, or from a finaliser."""
         self._forget()
+        self.session.detach()
         if self.loop.is_closed():
             self.close()
         else:
@@ -117,20 +149,26 @@ class _Exchange:
     async def __aenter__(self) -> AsyncHttpResponse:
         request = self._request
         destination = self._transport._environment.destination(request.url)
-        pool = await self._transport._pool()
+        self._pool = pool = await self._transport._pool()
+        pool.count(+1)
         try:
             raw = await within(
                 request.timeout, request.cancel, lambda: self._send(pool, destination)
             )
         except _FAILURES as error:
             failure, cause = self._explain(error, destination), _harmless(error)
+        except BaseException:
+            pool.count(-1)
+            raise
         else:
             self._response = _Response(raw, destination, request.cancel, pool)
             return async_decoded(self._response, destination)
+        pool.count(-1)
         raise failure from cause
 
     async def __aexit__(self, *exc_info: object) -> None:
         self._response.close()
+        self._pool.count(-1)
 
     async def _send(self, pool: _Pool, destination: Destination) -> aiohttp.ClientResponse:
         request = self._request

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import _thread
 import io
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from types import ModuleType
 from typing import Any, cast
 
 import httpx
@@ -34,15 +36,25 @@ from turnwire._transport.interface import (
 from turnwire._vocabulary.cancel import CancelToken, on_cancel
 from turnwire._vocabulary.errors import ConfigError, NetworkError
 
-_FAILURES = (httpx.HTTPError, httpx.StreamError, OSError)
-
 _unclosed: set[_Response] = set()
 """Out of the collector's reach, since httpx's own finalisers take its pool's lock."""
+
+
+def _library_of(value: object) -> ModuleType:
+    """httpx2, on which the openai package is built, has the same interface but its own classes."""
+    is_fork = any(cls.__module__.partition(".")[0] == "httpx2" for cls in type(value).__mro__)
+    return sys.modules["httpx2"] if is_fork else httpx
+
+
+def _failures(sent: httpx.Request) -> tuple[type[Exception], ...]:
+    library = _library_of(sent)
+    return library.HTTPError, library.StreamError, OSError
 
 
 def _build(client: httpx.Client | httpx.AsyncClient, request: HttpRequest) -> httpx.Request:
     if client.is_closed:
         raise permanent_error("The http_client has been closed. Keep it open while it is in use.")
+    library = _library_of(client)
     connect = socket_timeout(min(request.connect_timeout, request.timeout))
     try:
         return client.build_request(
@@ -50,9 +62,9 @@ def _build(client: httpx.Client | httpx.AsyncClient, request: HttpRequest) -> ht
             request.url,
             content=request.body,
             headers={"accept-encoding": ACCEPT_ENCODING, **request.headers},
-            timeout=httpx.Timeout(socket_timeout(request.timeout), connect=connect),
+            timeout=library.Timeout(socket_timeout(request.timeout), connect=connect),
         )
-    except (httpx.InvalidURL, UnicodeError) as error:
+    except (library.InvalidURL, UnicodeError) as error:
         raise permanent_error("The server's URL is not valid. Check base_url.") from error
 
 
@@ -63,9 +75,10 @@ def _where(sent: httpx.Request) -> str:
 
 
 def _explain(error: Exception, stage: Stage, sent: httpx.Request, seconds: float) -> NetworkError:
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+    library = _library_of(sent)
+    if isinstance(error, (library.ConnectError, library.ConnectTimeout, library.ProxyError)):
         stage, seconds = Stage.CONNECTING, sent.extensions["timeout"]["connect"] or seconds
-    if isinstance(error, httpx.TimeoutException):
+    if isinstance(error, library.TimeoutException):
         return timeout_error(stage, _where(sent), seconds)
     return network_error(stage, _where(sent), seconds, error)
 
@@ -99,10 +112,8 @@ class _AsyncPreloaded:
 
 
 class HttpxTransport:
-    def __init__(self, client: httpx.Client) -> None:
-        if not isinstance(client, httpx.Client):
-            raise _wrong_client(client, "Client")
-        self._client = client
+    def __init__(self, client: object) -> None:
+        self._client = cast("httpx.Client", _checked(client, "Client"))
 
     @contextmanager
     def request(self, request: HttpRequest) -> Iterator[HttpResponse]:
@@ -120,7 +131,7 @@ class HttpxTransport:
                 sent.extensions["trace"] = trace
             try:
                 raw = self._client.send(sent, stream=True, follow_redirects=False)
-            except _FAILURES as error:
+            except _failures(sent) as error:
                 raise _explain(error, Stage.WAITING, sent, request.timeout) from error
         if raw.is_stream_consumed:
             yield _Preloaded(raw)
@@ -169,7 +180,7 @@ class _Response:
         self._sent.extensions["timeout"]["read"] = socket_timeout(timeout)
         try:
             data = next(self._chunks, b"")
-        except _FAILURES as error:
+        except _failures(self._sent) as error:
             raise _explain(error, Stage.READING, self._sent, timeout) from error
         if not data:
             self.close()
@@ -190,7 +201,7 @@ class _Response:
 
     def close(self) -> None:
         self._watch.close()
-        with suppress(*_FAILURES):
+        with suppress(*_failures(self._sent)):
             self._raw.close()
         self._chunks = filter(None, ())
         _unclosed.discard(self)
@@ -216,10 +227,8 @@ def _in_background(close: Callable[[], None]) -> None:
 
 
 class AsyncHttpxTransport:
-    def __init__(self, client: httpx.AsyncClient) -> None:
-        if not isinstance(client, httpx.AsyncClient):
-            raise _wrong_client(client, "AsyncClient")
-        self._client = client
+    def __init__(self, client: object) -> None:
+        self._client = cast("httpx.AsyncClient", _checked(client, "AsyncClient"))
 
     def request(self, request: HttpRequest) -> _AsyncExchange:
         return _AsyncExchange(self._client, request)
@@ -246,7 +255,7 @@ class _AsyncExchange:
                 request.cancel,
                 lambda: self._client.send(sent, stream=True, follow_redirects=False),
             )
-        except _FAILURES as error:
+        except _failures(sent) as error:
             raise _explain(error, Stage.WAITING, sent, request.timeout) from error
         if raw.is_stream_consumed:
             return _AsyncPreloaded(raw)
@@ -257,13 +266,13 @@ class _AsyncExchange:
 
     async def __aexit__(self, *exc_info: object) -> None:
         if not self._raw.is_closed:
-            with suppress(*_FAILURES):
+            with suppress(*_failures(self._sent)):
                 await self._raw.aclose()
 
     async def read(self, timeout: float) -> bytes:
         try:
             return await within(timeout, self._request.cancel, lambda: anext(self._chunks, b""))
-        except _FAILURES as error:
+        except _failures(self._sent) as error:
             raise _explain(error, Stage.READING, self._sent, timeout) from error
 
     async def drain(self) -> None:
@@ -271,10 +280,14 @@ class _AsyncExchange:
             async for _ in self._chunks:
                 pass
 
-        with suppress(*_FAILURES):
+        with suppress(*_failures(self._sent)):
             await within(DRAIN_SECONDS, self._request.cancel, read_to_the_end)
 
 
-def _wrong_client(given: object, name: str) -> ConfigError:
-    found = f"{type(given).__module__}.{type(given).__name__}"
-    return ConfigError(f"The http_client of {name} must be an httpx.{name}, not {found}.")
+def _checked(given: object, name: str) -> object:
+    if not isinstance(given, getattr(_library_of(given), name)):
+        found = f"{type(given).__module__}.{type(given).__name__}"
+        raise ConfigError(
+            f"The http_client of {name} must be an httpx.{name} or an httpx2.{name}, not {found}."
+        )
+    return given

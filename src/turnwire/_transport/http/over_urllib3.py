@@ -32,7 +32,6 @@ from turnwire._transport.interface import DRAIN_SECONDS, READ_SIZE, HttpRequest,
 from turnwire._vocabulary.errors import NetworkError
 
 _FAILURES = (OSError, ValueError, http.client.HTTPException, HTTPError)
-_CHUNK_HEAD = re.compile(rb"([1-9a-fA-F][0-9a-fA-F]{0,7})\r\n")
 
 
 class Urllib3Transport:
@@ -106,26 +105,6 @@ class _Message(http.client.HTTPResponse):
         while 102 <= self.status < 200:
             self.headers = None  # type: ignore[assignment]
             super().begin()
-
-    def read_arrived(self) -> bytes:
-        """Like `read1`, which takes six calls for each chunk, but for all whole chunks at once."""
-        if not self.chunked or self.chunk_left or self.fp is None:
-            return self.read1(READ_SIZE)
-        if self.chunk_left == 0:  # `read1` leaves a chunk's line end for its next call
-            self.fp.read(2)
-            self.chunk_left = None
-        arrived, pieces, taken = self.fp.peek(), [], 0
-        while head := _CHUNK_HEAD.match(arrived, taken):
-            start = head.end()
-            end = start + int(head[1], 16)
-            if end + 2 > len(arrived):
-                break
-            pieces.append(arrived[start:end])
-            taken = end + 2
-        if not taken:  # a part of a chunk, the last one, or anything odd
-            return self.read1(READ_SIZE)
-        self.fp.read(taken)
-        return b"".join(pieces)
 
 
 class _Connection(HTTPConnection):
@@ -280,7 +259,7 @@ class _Response:
             if timeout != self._timeout and not message.isclosed():
                 self._timeout = timeout
                 message.reader.set_timeout(timeout)
-            if data := message.read_arrived():
+            if data := message.read1(READ_SIZE):
                 return data
             if message.length:
                 raise http.client.IncompleteRead(b"", message.length)

@@ -21,12 +21,25 @@ _Address: TypeAlias = tuple[int, int, int, str, tuple[Any, ...]]
 # Nothing portable interrupts a name look-up or a connect, so those two watch the token.
 _WATCH_SECONDS = 0.01
 _LONGEST_TIMEOUT = 1e6
+# macOS calls the idle time TCP_KEEPALIVE.
+_KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 20, "TCP_KEEPCNT": 6}
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 def socket_timeout(seconds: float) -> float | None:
     """Sockets overflow on a huge timeout, and take zero to mean "do not block"."""
     return None if seconds > _LONGEST_TIMEOUT else max(seconds, 0.001)
+
+
+def open_socket(address: _Address) -> socket.socket:
+    """Make a socket that probes its peer, since a NAT forgets it while a model thinks."""
+    sock = socket.socket(*address[:3])
+    with suppress(OSError):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):
+                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return sock
 
 
 def seconds_until(deadline: float) -> float:
@@ -112,13 +125,12 @@ def _look_up(
 
 
 def _connect_to(address: _Address, deadline: float, token: CancelToken | None) -> socket.socket:
-    family, kind, protocol, _, peer = address
     wait = _next_wait(deadline, token)
-    sock = socket.socket(family, kind, protocol)
+    sock = open_socket(address)
     try:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setblocking(False)
-        code = sock.connect_ex(peer)
+        code = sock.connect_ex(address[4])
         if code in (errno.EINPROGRESS, errno.EWOULDBLOCK):
             with _Selector() as selector:
                 selector.register(sock, selectors.EVENT_WRITE)

@@ -34,18 +34,21 @@ class _Decoders(dict[type[Struct], Callable[[bytes | Raw], Struct]]):
 _DECODERS = _Decoders()
 
 
-def read_wire(value: Raw | bytes | JsonObject, table: Mapping[str, type[S]]) -> S | None:
+def read_wire(value: Raw | bytes | JsonObject, table: Mapping[str, type[S]] | type[S]) -> S | None:
     """Read one member of a generated union as its own type.
 
     Args:
         value: A `Raw` field of a wire type, an `OpaqueItem.item` or a `WireEvent.data`.
-        table: The union's table, such as `OUTPUT_ITEM` of `turnwire_schemas.responses`.
+        table: The union's table, such as `OUTPUT_ITEM` of `turnwire_schemas.responses`. For a
+            field with no `type`, such as `usage`, its class.
 
     Returns:
         The typed value, without any fields that do not fit. None if the value is absent, or
         if the table does not know its `type`.
     """
     data = dump_json(value) if isinstance(value, Mapping) else value
+    if isinstance(table, type):
+        return decode_optional(data, table)
     tagged = decode_optional(data, _Tagged)
     if tagged is None or not isinstance(tagged.type, str) or tagged.type not in table:
         return None

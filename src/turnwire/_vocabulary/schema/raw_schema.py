@@ -11,10 +11,11 @@ from referencing.exceptions import Unresolvable
 
 from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import ToolDefinitionError
+from turnwire._vocabulary.schema.kinds import nullable_properties
 
 
 class RawSchema:
-    def __init__(self, schema: JsonObject, name: str) -> None:
+    def __init__(self, schema: JsonObject, name: str, *, keep_nulls: bool) -> None:
         self._name = name
         plain = dict(schema)
         dialect = jsonschema.validators.validator_for(plain, jsonschema.Draft202012Validator)
@@ -28,11 +29,12 @@ class RawSchema:
         # With a registry of our own, a `$ref` is never fetched.
         self._validator = dialect(plain, registry=referencing.Registry())
         required = plain.get("required")
-        self._required = required if isinstance(required, list) else []
+        self._kept_if_null = set(required if isinstance(required, list) else ())
+        self._kept_if_null |= nullable_properties(plain) if keep_nulls else set()
 
     def validate(self, written: JsonObject) -> dict[str, object]:
         """Return the arguments without optional nulls, or raise `ValueError` with the faults."""
-        given = {k: v for k, v in written.items() if v is not None or k in self._required}
+        given = {k: v for k, v in written.items() if v is not None or k in self._kept_if_null}
         try:
             faults = list(islice(self._validator.iter_errors(cast("Any", given)), 10))
         except Unresolvable as error:

@@ -14,6 +14,7 @@ from pydantic.fields import FieldInfo
 
 from turnwire._vocabulary.codec.json_text import JsonObject, dump_json
 from turnwire._vocabulary.errors import ToolDefinitionError
+from turnwire._vocabulary.schema.kinds import nullable_properties
 from turnwire._vocabulary.schema.user_types import UserType, portable, undescribable
 
 
@@ -49,13 +50,12 @@ class Signature:
             raise undescribable(label, error) from error
         self.arguments: UserType[pydantic.BaseModel] = UserType(model, label)
 
-    def bind(self, written: JsonObject) -> Callable[[], object]:
+    def bind(self, written: JsonObject, *, keep_nulls: bool) -> Callable[[], object]:
         """Validate what a model wrote, or raise `ValueError`."""
         # Null means absent, except where the parameter has no default to fall back on.
-        required = {entry.name for entry in self._parameters if entry.default is entry.empty}
-        given = {
-            key: value for key, value in written.items() if value is not None or key in required
-        }
+        kept = {entry.name for entry in self._parameters if entry.default is entry.empty}
+        kept |= nullable_properties(self.arguments.schema) if keep_nulls else set()
+        given = {key: value for key, value in written.items() if value is not None or key in kept}
         values = self.arguments.validate(dump_json(given))
         positional, keywords = [], {}
         for entry, (field, value) in zip(self._parameters, values, strict=True):
