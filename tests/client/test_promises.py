@@ -55,7 +55,7 @@ plans = st.fixed_dictionaries(
     {
         "is_async": st.booleans(),
         "endpoint": st.sampled_from(list(MODELS)),
-        "script": st.lists(turns, max_size=3),
+        "script": st.builds(lambda first, rest: [first, *rest], turns, st.lists(turns, max_size=2)),
         "choice": st.sampled_from([None, None, None, "none", "forced", "allowed", "steered"]),
         "at": st.integers(0, 14),
         "handler": st.sampled_from([None, None, "nothing", "close", "abandon", *MEDDLING]),
@@ -398,5 +398,5 @@ def numbers_of(message):
 
 TestLoop = Loop.TestCase
 TestLoop.settings = settings(
-    max_examples=int(os.environ.get("TURNWIRE_TEST_EXAMPLES", 150)), stateful_step_count=8
+    max_examples=int(os.environ.get("TURNWIRE_TEST_EXAMPLES", 250)), stateful_step_count=8
 )

@@ -6,8 +6,10 @@ from functools import cache
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
-from tests.support.shared import shared_file
+from tests.support.generation import ROOT
+from tests.support.shared import ROOT as SHARED
 
+_CONTRACTS = {"openai.json": ("responses", "chat"), "open-responses.json": ("open_responses",)}
 _NESTED = ("items", "additionalProperties", "propertyNames", "not")
 _BRANCHES = ("anyOf", "oneOf", "allOf", "prefixItems")
 
@@ -15,11 +17,11 @@ _BRANCHES = ("anyOf", "oneOf", "allOf", "prefixItems")
 def validate(document, schema_name, value):
     """Fail unless `value` fits the named schema of "openai.json" or "open-responses.json".
 
-    Skips the test when the document is absent. `oneOf` is read as `anyOf`, since even a plain
-    user message matches two branches.
+    Where the document is absent, the checkout's contracts stand in, which lack only bounds and
+    patterns. `oneOf` is read as `anyOf`, since even a plain user message matches two branches.
     """
     __tracebackhide__ = True
-    validator = _validator(shared_file(f"specs/{document}"), schema_name)
+    validator = _validator(document, schema_name)
     if not validator.is_valid(value):
         error = _explain(best_match(validator.iter_errors(value)))
         raise AssertionError(f"not a {schema_name}: at {error.json_path}: {error.message[-600:]}")
@@ -38,14 +40,19 @@ def _explain(error):
 
 
 @cache
-def _validator(path, schema_name):
-    schemas = _schemas(path)
+def _validator(document, schema_name):
+    schemas = _schemas(document)
     return Draft202012Validator({"components": {"schemas": schemas}, **schemas[schema_name]})
 
 
 @cache
-def _schemas(path):
-    schemas = json.loads(path.read_bytes())["components"]["schemas"]
+def _schemas(document):
+    paths = [SHARED / "specs" / document]
+    if not paths[0].exists():
+        paths = [ROOT / f"openapi/contracts/{name}.json" for name in _CONTRACTS[document]]
+    schemas = {}
+    for path in paths:
+        schemas |= json.loads(path.read_bytes())["components"]["schemas"]
     return {name: _as_json_schema(schema, name) for name, schema in schemas.items()}
 
 

@@ -47,7 +47,7 @@ def tools(client: Client) -> None:
     weather(town="Oslo")  # type: ignore[call-arg]
     client.send("Hi", tools=[plain])  # type: ignore[list-item]
     client.send("Hi", tool_choice="weather")  # type: ignore[arg-type]
-    client.run("Hi", approve=ask_later)  # type: ignore[arg-type]
+    client.run("Hi", approve=plain)  # type: ignore[arg-type]
 
 
 def gateway() -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, urlsplit
 
 from turnwire._vocabulary.errors import ConfigError
+from turnwire._vocabulary.parts import Endpoint, Origin
 
 OPENAI_URL = "https://api.openai.com/v1"
 
@@ -34,6 +35,9 @@ class Address:
     def request_url(self, endpoint_path: str) -> str:
         """Return the URL to call, with the query. It is never to be shown."""
         return self.url(endpoint_path) + (f"?{self.query}" if self.query else "")
+
+    def origin(self, endpoint: Endpoint) -> Origin:
+        return Origin(endpoint, self.host, self.path)
 
     def is_same_server(self, other: Address) -> bool:
         return (self.scheme, self.host) == (other.scheme, other.host)

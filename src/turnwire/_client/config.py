@@ -18,7 +18,7 @@ from turnwire._client.credentials import (
     has_credentials,
     is_trusted_by_environment,
 )
-from turnwire._client.memory import BoundedSet
+from turnwire._client.memory import BoundedSet, Lessons, Terms
 from turnwire._client.observer import log, open_observer
 from turnwire._version import __version__
 from turnwire._vocabulary.errors import ConfigError
@@ -67,7 +67,7 @@ class ClientConfig:
         key = os.environ.get("OPENAI_API_KEY") if api_key is None and is_trusted else api_key
         self.key: Callable[[], object] | str = key if callable(key) else clean_key(key or "")
         self._headers = (billing_headers() if is_trusted else {}) | clean_headers(headers)
-        self.refused = BoundedSet(100_000)
+        self.lessons = Lessons(self.server)
         self._reported = BoundedSet(1000)
 
     def changed(
@@ -90,8 +90,11 @@ class ClientConfig:
         if on_notice is not None:
             config.on_notice = _checked_on_notice(on_notice)
         if (config.key, config._headers) != (self.key, self._headers):
-            config.refused = BoundedSet(100_000)  # another account may take what this one cannot
+            config.lessons = Lessons(self.server)  # another account may take what this one cannot
         return config
+
+    def terms(self, options: Options) -> Terms:
+        return self.lessons.terms(options.get("model") or "")
 
     def headers(self, key: object, extra: Mapping[str, str], *, stream: bool) -> dict[str, str]:
         headers = {

@@ -4,6 +4,46 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from turnwire._capabilities.servers import ServerProfile
+
+_MOST_ITEMS = 100_000
+_MOST_MODELS = 256
+
+
+class Terms(NamedTuple):
+    """What a request is made to fit: a server's dialect, and the items that it has refused."""
+
+    server: ServerProfile
+    refused: Mapping[int, None]
+
+    def without(self, fingerprints: Iterable[int]) -> Terms:
+        return self._replace(refused={**self.refused, **dict.fromkeys(fingerprints)})
+
+
+class Lessons:
+    """What refusals have taught about one server. The oldest are forgotten first."""
+
+    def __init__(self, server: ServerProfile) -> None:
+        self._lock = threading.Lock()
+        self._server = server
+        self._by_model: dict[str, ServerProfile] = {}
+        self._refused: Mapping[int, None] = {}
+
+    def terms(self, model: str) -> Terms:
+        return Terms(self._by_model.get(model, self._server), self._refused)
+
+    def learn(self, model: str, before: Terms, accepted: Terms) -> None:
+        with self._lock:
+            if accepted.server is not before.server:
+                self._by_model[model] = accepted.server
+                if len(self._by_model) > _MOST_MODELS:
+                    del self._by_model[next(iter(self._by_model))]
+            if accepted.refused is not before.refused:
+                merged = [*{**self._refused, **accepted.refused}]
+                self._refused = dict.fromkeys(merged[-_MOST_ITEMS:])
 
 
 class BoundedSet:
@@ -15,12 +55,6 @@ class BoundedSet:
         self._capacity = capacity
         self._lock = threading.Lock()
         self._members: OrderedDict[object, None] = OrderedDict()
-
-    def __contains__(self, member: object) -> bool:
-        return member in self._members
-
-    def __len__(self) -> int:
-        return len(self._members)
 
     def add(self, member: int) -> bool:
         """Return whether the member is new."""

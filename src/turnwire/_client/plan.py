@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
-from turnwire._capabilities.routing import choose_route
+from turnwire._capabilities.routing import Route, choose_route
 from turnwire._client.call.call_input import CallInput
 from turnwire._client.config import ClientConfig
+from turnwire._client.memory import Terms
 from turnwire._endpoints.codec import EndpointCodec, Prompt
 from turnwire._endpoints.encoding import encode_body
 from turnwire._endpoints.gates import gate
@@ -58,25 +59,21 @@ class Plan:
                 yield from (p for p in turn.parts if isinstance(p, Reasoning | OpaqueItem))
 
 
-def make_plan(config: ClientConfig, question: CallInput, options: Options, *, stream: bool) -> Plan:
+def make_plan(
+    config: ClientConfig, question: CallInput, options: Options, terms: Terms, *, stream: bool
+) -> Plan:
     """`options` are the question's, bound to this server's defaults."""
-    model = (options.get("model") or "").strip()
-    if not model:
-        raise ConfigError("No model is named. Pass model= to the client or to the call.")
-    forced = options.get("endpoint")
-    facts = config.models.facts(model)
-    route = choose_route(model, facts, config.server, None if forced == "auto" else forced)
+    route = route_of(config, options, terms)
     codec = _codec(route.endpoint)
-    origin = Origin(route.endpoint, config.address.host)
+    origin = config.address.origin(route.endpoint)
 
     notices = Notices()
     options = gate(options, route, notices)
     tools, hosted_tools = sort_tools(options, notices)
     if question.not_strict_because:
         report_not_strict("the output", question.not_strict_because, notices)
-    refused = config.refused or None
-    dialect = codec.dialect(route)
-    turns = repair(question.messages, origin, dialect, refused, notices, question.memo)
+    dialect = codec.dialect(route, options)
+    turns = repair(question.messages, origin, dialect, terms.refused, notices, question.memo)
     if not (turns or options.get("system") or options.get("responses_params")):
         cause = ": each message is empty, or a result without its call" if question.messages else ""
         raise ConversionError(f"There is nothing to send{cause}. Add a user's message.")
@@ -92,10 +89,20 @@ def make_plan(config: ClientConfig, question: CallInput, options: Options, *, st
     return Plan(codec=codec, prompt=prompt, origin=origin, body=body, notices=tuple(notices))
 
 
+def route_of(config: ClientConfig, options: Options, terms: Terms) -> Route:
+    model = (options.get("model") or "").strip()
+    if not model:
+        raise ConfigError("No model is named. Pass model= to the client or to the call.")
+    forced = options.get("endpoint")
+    facts = config.models.facts(model)
+    return choose_route(model, facts, terms.server, None if forced == "auto" else forced)
+
+
 def explain(
     config: ClientConfig, question: CallInput, options: Options, *, stream: bool
 ) -> Explanation:
-    plan = make_plan(config, question, options, stream=stream or "cancel" in options)
+    terms = config.terms(options)
+    plan = make_plan(config, question, options, terms, stream=stream or "cancel" in options)
     notices = Notices()
     body = encode_body(plan.body, plan.prompt.options, notices)
     route = plan.prompt.route

@@ -13,7 +13,7 @@ from msgspec import Raw
 
 from turnwire._capabilities.routing import Route
 from turnwire._endpoints.draft import Draft
-from turnwire._endpoints.history.repair import Dialect
+from turnwire._endpoints.history.dialect import Dialect
 from turnwire._endpoints.history.turns import Turn
 from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.codec.json_text import JsonObject, dump_json, parse_json
@@ -58,7 +58,7 @@ class Reader(Protocol):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EndpointCodec:
     path: str
-    dialect: Callable[[Route], Dialect]
+    dialect: Callable[[Route, Options], Dialect]
     build_body: Callable[[Prompt, Notices], JsonObject]
     reader: Callable[[Prompt, Draft], Reader]
 

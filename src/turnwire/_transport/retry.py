@@ -18,7 +18,8 @@ def apply_headers(error: APIError, headers: Mapping[str, str]) -> None:
     """Record the server's own advice on the error."""
     error.retry_after = _retry_after(headers)
     advice = headers.get("x-should-retry", "").strip().lower()
-    if advice in ("true", "false") and error.status != 200 and not isinstance(error, QuotaError):
+    is_final = isinstance(error, QuotaError) or (error.code or "").endswith("policy_violation")
+    if advice in ("true", "false") and error.status != 200 and not is_final:
         error.retryable = advice == "true"
 
 

@@ -27,13 +27,12 @@ TurnwireError
 └── ToolError
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from turnwire._vocabulary.headers import NO_HEADERS
 
+# Annotations are not postponed here, since they would be looked up in `turnwire`.
 if TYPE_CHECKING:
     from turnwire._vocabulary.notices import Notice
     from turnwire._vocabulary.reply import Reply, Usage
@@ -45,7 +44,7 @@ class TurnwireError(Exception):
     __module__ = "turnwire"
 
     @property
-    def usage(self) -> Usage:
+    def usage(self) -> "Usage":
         """The tokens that the call or run had spent when this ended it. They were billed."""
         from turnwire._vocabulary.reply import Usage
 
@@ -53,7 +52,7 @@ class TurnwireError(Exception):
         return usage
 
     @usage.setter
-    def usage(self, usage: Usage) -> None:
+    def usage(self, usage: "Usage") -> None:
         self.__dict__["usage"] = usage
 
     def __init_subclass__(cls) -> None:
@@ -155,13 +154,13 @@ class ProtocolError(APIError):
 class CallCancelledError(TurnwireError):
     """The call's `CancelToken` was cancelled. `partial` is what had arrived, if anything."""
 
-    partial: Reply | None = None
+    partial: "Reply | None" = None
 
 
 class OutputError(TurnwireError):
     """A reply holds no value of the type that was asked for. `reply` is that reply."""
 
-    def __init__(self, message: str, *, reply: Reply) -> None:
+    def __init__(self, message: str, *, reply: "Reply") -> None:
         super().__init__(message)
         self.reply = reply
 
@@ -181,7 +180,7 @@ class OutputInvalidError(OutputError):
 class MaxTurnsError(TurnwireError):
     """A tool loop used all its turns. The conversation is intact, and another `run` carries on."""
 
-    def __init__(self, message: str, *, usage: Usage) -> None:
+    def __init__(self, message: str, *, usage: "Usage") -> None:
         super().__init__(message)
         self.usage = usage
 
@@ -201,7 +200,7 @@ class ConversationFileError(TurnwireError, ValueError):
 class NoticeError(TurnwireError):
     """A request had `notices`, and the client was made with `on_notice="raise"`."""
 
-    def __init__(self, message: str, *, notices: tuple[Notice, ...]) -> None:
+    def __init__(self, message: str, *, notices: "tuple[Notice, ...]") -> None:
         super().__init__(message)
         self.notices = notices
 

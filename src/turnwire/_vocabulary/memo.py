@@ -1,4 +1,4 @@
-"""A place for work that is worth keeping, but can always be done again."""
+"""What is kept beside a conversation, for as long as it lives."""
 
 from __future__ import annotations
 
@@ -6,12 +6,11 @@ from turnwire._vocabulary.custody import Custody
 
 
 class Memo:
-    """Holds one value, which is replaced whole so that threads may share it. Copies start empty."""
+    """Holds its runs' custody, and is the key to its prepared histories. Copies start empty."""
 
-    __slots__ = ("custody", "value")
+    __slots__ = ("__weakref__", "custody")
 
     def __init__(self) -> None:
-        self.value: object = None
         self.custody = Custody()
 
     def __reduce__(self) -> tuple[type[Memo], tuple[()]]:

@@ -11,6 +11,7 @@ from turnwire._vocabulary.cancel import CancelToken
 from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.lazy import LazyModule
+from turnwire._vocabulary.parts import Endpoint
 from turnwire._vocabulary.spelling import hint
 from turnwire._vocabulary.tools import ToolSpec
 
@@ -106,6 +107,18 @@ def merge_options(defaults: Options, given: Options) -> Options:
             value = {**below, **value}
         merged[name] = value
     return cast("Options", merged)
+
+
+def extra_params(options: Options, endpoint: Endpoint) -> dict[str, object]:
+    """Return the parameters that the caller spelt out for the wire. They replace ours."""
+    params = options.get("chat_params") if endpoint == "chat" else options.get("responses_params")
+    return {**(params or {}), **(options.get("extra_body") or {})}
+
+
+def continues_stored(options: Options) -> bool:
+    """Whether the earlier turns are with the server, and with no other."""
+    extras = extra_params(options, "responses")
+    return bool(extras.get("previous_response_id") or extras.get("conversation"))
 
 
 def _check(name: str, value: object) -> None:

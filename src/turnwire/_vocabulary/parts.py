@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 
 from turnwire._vocabulary.codec.json_text import JsonObject, parse_json
 from turnwire._vocabulary.errors import ToolArgumentsError
+from turnwire._vocabulary.pickles import may_grow
 
 Endpoint: TypeAlias = Literal["responses", "chat"]
 
@@ -110,12 +111,18 @@ class ToolCall(Part):
         return {name: value for name, value in written_args(self).items() if value is not None}
 
 
+@may_grow
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Where a part came from, and so the only place that it can be sent back to."""
+    """Where a part came from, and so the only place that it can be sent back to.
+
+    Attributes:
+        path: The base URL's, which tells apart the vendors behind one host. None matches any.
+    """
 
     endpoint: Endpoint
     host: str
+    path: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -164,6 +171,13 @@ def written_args(call: ToolCall) -> dict[str, object]:
     if not isinstance(value, dict):
         raise ToolArgumentsError(f"The arguments for {call.name!r} must be one JSON object.")
     return value
+
+
+def is_same_place(one: Origin, other: Origin) -> bool:
+    if one.path is None or other.path is None:
+        return one == other
+    # Many servers answer both with and without the version.
+    return one == other and one.path.removesuffix("/v1") == other.path.removesuffix("/v1")
 
 
 def _shorten(url: str) -> str:

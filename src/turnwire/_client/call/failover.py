@@ -15,7 +15,7 @@ from turnwire._vocabulary.errors import (
     TruncatedStreamError,
 )
 from turnwire._vocabulary.notices import Notice
-from turnwire._vocabulary.options import Options, merge_options
+from turnwire._vocabulary.options import Options, continues_stored, merge_options
 
 _OF_THE_SERVER = (NetworkError, ServerError, RateLimitError, QuotaError, TruncatedStreamError)
 # What is asked, and how the caller follows it. It holds even if it was the first client's default.
@@ -30,7 +30,6 @@ _TASK = (
     "stream_reasoning",
 )
 _FOR_ONE_SERVER = ("model", "endpoint", "extra_headers", "extra_body")
-_HELD_BY_THE_SERVER = ("previous_response_id", "conversation")
 
 
 def is_servers_fault(error: APIError) -> bool:
@@ -42,8 +41,7 @@ def candidates(first: Target, given: Options, bound: Options) -> Iterator[tuple[
 
     `given` are the caller's own options, and `bound` are those over the first client's defaults.
     """
-    extras = {**(bound.get("responses_params") or {}), **(bound.get("extra_body") or {})}
-    if first.fallback is None or any(map(extras.get, _HELD_BY_THE_SERVER)):
+    if first.fallback is None or continues_stored(bound):
         yield first, bound
         return
     skipped = []

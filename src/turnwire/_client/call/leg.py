@@ -17,7 +17,7 @@ from turnwire._transport.interface import HttpRequest
 from turnwire._transport.retry import delay_before_retry
 from turnwire._vocabulary.errors import APIError
 from turnwire._vocabulary.notices import Notice
-from turnwire._vocabulary.options import Options
+from turnwire._vocabulary.options import Options, extra_params
 
 DEFAULT_TIMEOUT = 600.0
 _CONNECT_TIMEOUT = 15.0
@@ -45,9 +45,7 @@ class Leg:
     @property
     def is_job(self) -> bool:
         """Whether the request starts a job that runs on without its connection."""
-        options = self.plan.prompt.options
-        extras = {**(options.get("responses_params") or {}), **(options.get("extra_body") or {})}
-        return extras.get("background") is True
+        return extra_params(self.plan.prompt.options, "responses").get("background") is True
 
     def begin(self, key: object) -> HttpAttempt:
         config, plan, options = self.target.config, self.plan, self.options

@@ -11,6 +11,7 @@ from turnwire._endpoints.history.replay import fingerprint
 from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.errors import APIError
 from turnwire._vocabulary.options import Options
+from turnwire._vocabulary.parts import OpaqueItem, Reasoning
 
 
 class Recovery:
@@ -23,10 +24,12 @@ class Recovery:
         self._question = question
         self._options = options
         self._stream = stream
+        self._before = self._terms = config.terms(options)
         self._notices = Notices()
 
     def plan(self) -> Plan:
-        plan = make_plan(self._config, self._question, self._options, stream=self._stream)
+        question, options = self._question, self._options
+        plan = make_plan(self._config, question, options, self._terms, stream=self._stream)
         if self._notices.is_empty:
             return plan
         return replace(plan, notices=(*self._notices, *plan.notices))
@@ -35,17 +38,31 @@ class Recovery:
         """Whether the next `plan` differs in a way that may pass. This is not a retry."""
         from turnwire._transport.failures.classification import refuses_reasoning
 
-        if not self._notices.is_empty or not refuses_reasoning(error):
-            return False
-        for part in plan.replayed():
-            self._config.refused.add(fingerprint(part))
-            self._notices.add(
-                "reasoning_refused",
-                "The request was sent again without its earlier reasoning",
-                "the server refused that reasoning",
-                "This happens when the key, account or region changes. There is nothing to do.",
-            )
-        return not self._notices.is_empty
+        return refuses_reasoning(error) and self._leave_out_items(error, plan)
 
     def commit(self) -> None:
-        """Hear that the last plan succeeded."""
+        """Hear that the last plan succeeded. Only that shows what was to blame."""
+        if self._terms is not self._before:
+            self._config.lessons.learn(self._options.get("model") or "", self._before, self._terms)
+
+    def _leave_out_items(self, error: APIError, plan: Plan) -> bool:
+        """Reasoning goes first. A compaction stands for the history, and so goes last."""
+        reasoning: list[Reasoning | OpaqueItem] = []
+        compactions: list[Reasoning | OpaqueItem] = []
+        for part in plan.replayed():
+            if fingerprint(part) not in self._terms.refused:
+                is_compaction = isinstance(part, OpaqueItem) and part.type == "compaction"
+                (compactions if is_compaction else reasoning).append(part)
+        is_named = any(f" {part.item.get('id')} " in error.message for part in compactions)
+        parts, what = (compactions, "compaction")
+        if reasoning and not is_named:
+            parts, what = (reasoning, "reasoning")
+        if parts:
+            self._terms = self._terms.without(map(fingerprint, parts))
+            self._notices.add(
+                "reasoning_refused",
+                f"The request was sent again without its earlier {what}",
+                f"the server refused that {what}",
+                "This happens when the key, account or region changes. There is nothing to do.",
+            )
+        return bool(parts)

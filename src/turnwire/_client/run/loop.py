@@ -9,7 +9,7 @@ from typing import Generic, TypeVar, cast
 
 from turnwire._client.call.call import Call
 from turnwire._client.call.call_input import CallInput, ask
-from turnwire._client.plan import explain
+from turnwire._client.plan import route_of
 from turnwire._client.run.checkpoints import Checkpoints
 from turnwire._client.run.ledger import Ledger
 from turnwire._client.run.open_calls import OpenCalls
@@ -257,10 +257,9 @@ class ToolLoop(Generic[T]):
 
     def _as_reply(self, message: AssistantMessage) -> Reply:
         """Stand in for the reply of an earlier run."""
-        question = ask("Hello", {})
-        options: Options = _named_in(self._bound, {"model": None, "endpoint": None})
-        endpoint = explain(self._target.config, question, options, stream=False).endpoint
-        return Reply(message=message, endpoint=endpoint, model=options.get("model") or "")
+        config = self._target.config
+        route = route_of(config, self._bound, config.terms(self._bound))
+        return Reply(message=message, endpoint=route.endpoint, model=route.model)
 
     def _result(
         self, reply: Reply, value: tuple[T, ...], pending: list[ToolCall | OpaqueItem]

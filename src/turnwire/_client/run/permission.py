@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from turnwire._vocabulary.messages import ToolResult
-from turnwire._vocabulary.options import Options
+from turnwire._vocabulary.options import Options, extra_params
 from turnwire._vocabulary.parts import Endpoint, ToolCall
 from turnwire._vocabulary.tools import ToolSpec
 
@@ -24,10 +24,7 @@ class Offer:
     @classmethod
     def of_request(cls, options: Options, endpoint: Endpoint) -> Offer:
         """The caller's own parameters replace the options that they name, as on the wire."""
-        params = (
-            options.get("chat_params") if endpoint == "chat" else options.get("responses_params")
-        )
-        extras: dict[str, object] = {**(params or {}), **(options.get("extra_body") or {})}
+        extras = extra_params(options, endpoint)
         tools: Iterable[object] = options.get("tools") or ()
         if "tools" in extras:
             listed = _names(extras["tools"])

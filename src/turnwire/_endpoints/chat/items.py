@@ -11,19 +11,20 @@ from turnwire._capabilities.servers import ServerProfile
 from turnwire._endpoints.chat.lowering import flat_name, function_arguments
 from turnwire._endpoints.chat.reasoning_replay import reasoning_obstacle, replay_reasoning
 from turnwire._endpoints.content import PDF_NAME, Content, split_text
-from turnwire._endpoints.history.repair import Dialect
+from turnwire._endpoints.history.dialect import Dialect
 from turnwire._endpoints.history.turns import Answer, AssistantTurn, Turn, UserTurn
 from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.errors import ConversionError
 from turnwire._vocabulary.media_types import of_data_url
 from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage, text_of
+from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import Image, Pdf, Reasoning, Text, ToolCall
 
 if TYPE_CHECKING:
     from turnwire_schemas.chat import write
 
 
-def dialect(route: Route) -> Dialect:
+def dialect(route: Route, options: Options) -> Dialect:
     server = route.server
     return Dialect(server, re.compile(server.chat_call_id), partial(reasoning_obstacle, server))
 

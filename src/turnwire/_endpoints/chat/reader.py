@@ -11,7 +11,7 @@ from turnwire._endpoints.codec import Prompt, ReportedFailure, holds_error
 from turnwire._endpoints.draft import NO_USAGE, Draft
 from turnwire._vocabulary.codec.wire import decode
 from turnwire._vocabulary.errors import ProtocolError
-from turnwire._vocabulary.options import Options
+from turnwire._vocabulary.options import extra_params
 from turnwire_schemas.chat import read
 
 _NULL = Raw(b"null")
@@ -22,7 +22,7 @@ class ChatReader:
         self.is_complete = self.is_over = False
         self._draft = draft
         self._message = MessageReader(draft, prompt.tools)
-        self._has_several = _asks_for_several(prompt.options)
+        self._has_several = extra_params(prompt.options, "chat").get("n") not in (None, 1)
         self._is_streamed = True
         self._has_message = self._has_deltas = False
         self._repeated: read.ChatCompletionResponseMessage | None = None
@@ -102,8 +102,3 @@ class ChatReader:
             self._draft.usage = counts
         if holds_error(error):
             raise ReportedFailure(error)
-
-
-def _asks_for_several(options: Options) -> bool:
-    extras = (options.get("chat_params"), options.get("extra_body"))
-    return any(extra.get("n") not in (None, 1) for extra in extras if extra)

@@ -4,54 +4,72 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Set
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import msgspec
 
 from turnwire._endpoints.history.turns import AssistantTurn, Turn
+from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.codec.json_text import JsonObject
+from turnwire._vocabulary.memo import Memo
 from turnwire._vocabulary.messages import Message, OpaqueMessage
-from turnwire._vocabulary.parts import Text, ToolCall
+from turnwire._vocabulary.parts import Origin, Text, ToolCall
+
+_MOST_SERVERS = 4
 
 
-class Settled(NamedTuple):
-    """Messages that needed no repair and wait for nothing, so that no later one can change them.
+class PreparedHistory(NamedTuple):
+    """Messages that wait for nothing, so that no later one can change their turns.
 
     Attributes:
-        server: Where the turns go. They suit no other place.
-        items: The dicts in the messages: all that can change in place.
+        conditions: All else that the turns depend on.
+        items: The dicts in the turns: all that can change in place.
         copies: Those dicts as they were.
     """
 
-    server: object
+    conditions: object
     messages: list[Message]
     turns: list[Turn]
     call_ids: Set[str]
+    dropped_calls: Set[str]
+    notices: Notices
     items: list[JsonObject]
     copies: list[object]
 
     @classmethod
-    def start_of(cls, messages: list[Message], server: object, kept: object) -> Settled:
-        """Return `kept` if these messages still begin with it, or else an empty start."""
-        if (
-            isinstance(kept, Settled)
-            and kept.server == server
-            and kept.messages == messages[: len(kept.messages)]
-            and kept.items == kept.copies
-        ):
-            return kept
-        return cls(server, [], [], frozenset(), [], [])
+    def empty(cls, conditions: object) -> PreparedHistory:
+        return cls(conditions, [], [], frozenset(), frozenset(), Notices(), [], [])
 
-    def grown(
-        self, messages: list[Message], turns: list[Turn], call_ids: Set[str]
-    ) -> Settled | None:
-        items = list(_items(turns[len(self.turns) :]))
-        try:
-            copies = msgspec.to_builtins(items)
-        except (TypeError, ValueError, RecursionError):
-            return None
-        return Settled(
-            self.server, messages, turns, call_ids, self.items + items, self.copies + copies
-        )
+
+_PREPARED: WeakKeyDictionary[Memo, dict[Origin, PreparedHistory]] = WeakKeyDictionary()
+
+
+def recall(
+    memo: Memo | None, origin: Origin, conditions: object, messages: list[Message]
+) -> PreparedHistory:
+    """Return what was prepared if these messages still begin with it, or else an empty start."""
+    kept = _PREPARED.get(memo, {}).get(origin) if memo else None
+    if (
+        kept is not None
+        and kept.conditions == conditions
+        and kept.messages == messages[: len(kept.messages)]
+        and kept.items == kept.copies
+    ):
+        return kept
+    return PreparedHistory.empty(conditions)
+
+
+def remember(memo: Memo, origin: Origin, start: PreparedHistory, grown: PreparedHistory) -> None:
+    """Keep `grown`, which is `start` with more turns but still with its items."""
+    items = list(_items(grown.turns[len(start.turns) :]))
+    try:
+        copies = msgspec.to_builtins(items)
+    except (TypeError, ValueError, RecursionError):
+        return
+    grown = grown._replace(items=start.items + items, copies=start.copies + copies)
+    others = [entry for entry in _PREPARED.get(memo, {}).items() if entry[0] != origin]
+    # Replaced whole, so that threads may share a conversation.
+    _PREPARED[memo] = dict([*others, (origin, grown)][-_MOST_SERVERS:])
 
 
 def _items(turns: list[Turn]) -> Iterator[JsonObject]:

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Callable, Container
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 
-from turnwire._capabilities.servers import ServerProfile
 from turnwire._endpoints.content import result_content, user_content
-from turnwire._endpoints.history.prepared import Settled
+from turnwire._endpoints.history.dialect import Dialect
+from turnwire._endpoints.history.prepared import PreparedHistory, recall, remember
 from turnwire._endpoints.history.replay import Replay
 from turnwire._endpoints.history.turns import Answer, AssistantTurn, Turn, UserTurn
 from turnwire._endpoints.notices import Notices
@@ -28,47 +28,48 @@ from turnwire._vocabulary.messages import (
     UserMessage,
     answered_id,
 )
-from turnwire._vocabulary.parts import OpaqueItem, Origin, Reasoning, Text, ToolCall
+from turnwire._vocabulary.parts import OpaqueItem, Origin, Text, ToolCall
 from turnwire._vocabulary.tools import TOOL_NAME
 
 _NO_RESULT = "Error: This call was interrupted, and has no result."
-
-
-@dataclass(frozen=True, slots=True)
-class Dialect:
-    server: ServerProfile
-    call_id: re.Pattern[str]
-    reasoning_obstacle: Callable[[Reasoning], str | None]
-    """Says why reasoning from this very server cannot go back, if it cannot."""
 
 
 def repair(
     messages: list[Message],
     origin: Origin,
     dialect: Dialect,
-    refused: Container[int] | None,
+    refused: Collection[int],
     notices: Notices,
     memo: Memo | None,
 ) -> list[Turn]:
     """`memo` is the conversation's, if there is one. It never changes the result."""
-    kept = memo.value if memo and refused is None else None
-    settled = Settled.start_of(messages, (origin, dialect.server), kept)
+    conditions = origin.path, dialect.server, dialect.holds_calls, refused
+    start = recall(memo, origin, conditions, messages)
+    new = messages[len(start.messages) :]
     repairs = Notices()
-    answered = {answered_id(entry) for entry in messages if isinstance(entry, OpaqueMessage)}
+    repairs.extend(start.notices)
     replay = Replay(
         origin,
         obstacle=dialect.reasoning_obstacle,
         refused=refused,
-        answered=answered,
+        answered={answered_id(entry) for entry in messages if isinstance(entry, OpaqueMessage)},
+        dropped_calls=set(start.dropped_calls),
         notices=repairs,
     )
-    history = _History(replay, dialect, repairs, settled)
-    for message in messages[len(settled.messages) :]:
+    history = _History(replay, dialect, repairs, start)
+    for message in new:
         history.add(message)
     turns = history.finish()
     notices.extend(repairs)
-    if memo and repairs.is_empty and not history.open_items:
-        memo.value = settled.grown(messages, turns, history.wire_ids)
+    if memo and not (history.is_waiting or replay.is_waiting):
+        grown = start._replace(
+            messages=messages,
+            turns=turns,
+            call_ids=history.wire_ids,
+            dropped_calls=replay.dropped_calls,
+            notices=repairs,
+        )
+        remember(memo, origin, start, grown)
     return turns
 
 
@@ -81,7 +82,9 @@ def stable_id(text: str, length: int) -> str:
 
 
 class _History:
-    def __init__(self, replay: Replay, dialect: Dialect, notices: Notices, start: Settled) -> None:
+    def __init__(
+        self, replay: Replay, dialect: Dialect, notices: Notices, start: PreparedHistory
+    ) -> None:
         self._replay = replay
         self._dialect = dialect
         self._notices = notices
@@ -89,7 +92,8 @@ class _History:
         self.wire_ids = set(start.call_ids)
         self._answers: list[Answer] = []
         self._open_calls: dict[str, deque[tuple[AssistantTurn, Answer]]] = {}
-        self.open_items: set[str] = set()
+        self._open_items: set[str] = set()
+        self.is_waiting = False
 
     def add(self, message: Message) -> None:
         if isinstance(message, AssistantMessage):
@@ -112,8 +116,10 @@ class _History:
             )
 
     def finish(self) -> list[Turn]:
+        self.is_waiting |= bool(self._open_items)
         for answer in self._answers:
             if not answer.is_given:
+                self.is_waiting = True
                 answer.content = [_NO_RESULT]
                 self._notices.add(
                     "result_added",
@@ -137,7 +143,7 @@ class _History:
                 turn.answers.append(answer)
                 opened.setdefault(part.id, deque()).append((turn, answer))
             elif isinstance(part, OpaqueItem) and part.pending_id:
-                self.open_items.add(part.pending_id)
+                self._open_items.add(part.pending_id)
         # Some servers number their calls anew in each reply, so a result is for the latest.
         if opened:
             self._open_calls.update(opened)
@@ -147,7 +153,11 @@ class _History:
     def _add_result(self, result: ToolResult) -> None:
         waiting = self._open_calls.get(result.call_id)
         if not waiting:
-            return self._drop_result()
+            if not self._dialect.holds_calls or result.call_id in self.wire_ids:
+                return self._drop_result()
+            self.wire_ids.add(result.call_id)
+            alone = Answer(ToolCall(result.call_id, "", ""), result_content(result))
+            return self._turns.append(AssistantTurn([], [alone]))
         turn, answer = waiting.popleft()
         answer.content, answer.is_given = result_content(result), True
         last = self._turns[-1]
@@ -159,9 +169,9 @@ class _History:
 
     def _add_opaque(self, message: OpaqueMessage) -> None:
         if (pending_id := answered_id(message)) is not None:
-            if pending_id not in self.open_items:
+            if pending_id not in self._open_items and not self._dialect.holds_calls:
                 return self._drop_result()
-            self.open_items.remove(pending_id)
+            self._open_items.discard(pending_id)
         return self._turns.append(message)
 
     def _mend(self, call: ToolCall) -> ToolCall:

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import replace
 from typing import TypeAlias
 
 from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.codec.json_text import dump_json
 from turnwire._vocabulary.errors import ConversionError
-from turnwire._vocabulary.parts import OpaqueItem, Origin, Part, Reasoning, Refusal, Text, ToolCall
+from turnwire._vocabulary.parts import (
+    OpaqueItem,
+    Origin,
+    Part,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+    is_same_place,
+)
 
 AssistantPart: TypeAlias = Text | ToolCall | Reasoning | OpaqueItem
 
@@ -27,8 +36,9 @@ class Replay:
         origin: Origin,
         *,
         obstacle: Callable[[Reasoning], str | None],
-        refused: Container[int] | None,
+        refused: Collection[int],
         answered: Container[str | None],
+        dropped_calls: set[str],
         notices: Notices,
     ) -> None:
         self._origin = origin
@@ -36,7 +46,9 @@ class Replay:
         self._refused = refused
         self._answered = answered
         self._notices = notices
-        self._dropped_calls: set[str] = set()
+        self.dropped_calls = dropped_calls
+        self.is_waiting = False
+        """An item was left out for lack of an answer, which may yet come."""
 
     def keep(self, parts: Iterable[Part]) -> list[AssistantPart]:
         kept: list[AssistantPart] = []
@@ -46,7 +58,7 @@ class Replay:
                 if part.text:
                     kept.append(part)
             elif isinstance(part, ToolCall):
-                is_orphan = part.caller and str(part.caller.get("caller_id")) in self._dropped_calls
+                is_orphan = part.caller and str(part.caller.get("caller_id")) in self.dropped_calls
                 kept.append(replace(part, caller=None) if is_orphan else part)
             elif isinstance(part, Reasoning):
                 why = self._drop_reason(part) or self._obstacle(part)
@@ -86,14 +98,15 @@ class Replay:
             why = "it is damaged"
         elif lost_reasoning and part.type != "compaction":
             why = "the server refuses it without its reasoning"
-        elif isinstance(call_id, str) and call_id in self._dropped_calls:
+        elif isinstance(call_id, str) and call_id in self.dropped_calls:
             why = "its call was left out"
         elif part.pending_id and part.pending_id not in self._answered:
             why = "it waits for an answer that it never got"
+            self.is_waiting = True
         else:
             return True
         if isinstance(call_id, str):
-            self._dropped_calls.add(call_id)
+            self.dropped_calls.add(call_id)
         self._notices.add("item_dropped", f"A {part.type[:64]!r} item was left out", why)
         return False
 
@@ -102,9 +115,12 @@ class Replay:
             # An item without an origin was made by the caller, for whichever server this is.
             if isinstance(part, Reasoning):
                 return "its origin is unknown"
-        elif part.origin != self._origin:
-            return f"it came from {part.origin.endpoint} at {part.origin.host!r}"
-        if self._refused is not None and fingerprint(part) in self._refused:
+        elif not is_same_place(part.origin, self._origin):
+            place = part.origin.host + (
+                part.origin.path or "" if part.origin == self._origin else ""
+            )
+            return f"it came from {part.origin.endpoint} at {place!r}"
+        if self._refused and fingerprint(part) in self._refused:
             return "this server has refused it"
         return None
 

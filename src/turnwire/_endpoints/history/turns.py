@@ -21,11 +21,11 @@ class Answer(Struct):
 class UserTurn(Struct):
     content: list[Content]
     wire: list[Any] | None = None
-    """What the endpoint made of the turn, for the next request that has it. See `Settled`."""
+    """What the endpoint made of the turn, for the next request that has it."""
 
 
 class AssistantTurn(Struct):
-    """A message, with one answer for each of its calls, in their order."""
+    """A message, with the answers to its calls in their order. Answers may also stand alone."""
 
     parts: list[AssistantPart]
     answers: list[Answer]

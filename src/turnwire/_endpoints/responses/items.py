@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, assert_never, cast
 
 from turnwire._capabilities.routing import Route
 from turnwire._endpoints.content import PDF_NAME, Content, split_text
-from turnwire._endpoints.history.repair import Dialect
+from turnwire._endpoints.history.dialect import Dialect
 from turnwire._endpoints.history.replay import AssistantPart
 from turnwire._endpoints.history.turns import Answer, AssistantTurn, Turn, UserTurn
 from turnwire._vocabulary.codec.wire import convert
 from turnwire._vocabulary.media_types import of_data_url
 from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage
+from turnwire._vocabulary.options import Options, continues_stored
 from turnwire._vocabulary.parts import Image, OpaqueItem, Pdf, Reasoning, Text, ToolCall
 from turnwire_schemas.responses.read import ReasoningItem
 
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 _CALL_ID = re.compile(".{1,64}")
 
 
-def dialect(route: Route) -> Dialect:
-    return Dialect(route.server, _CALL_ID, reasoning_obstacle)
+def dialect(route: Route, options: Options) -> Dialect:
+    return Dialect(route.server, _CALL_ID, reasoning_obstacle, continues_stored(options))
 
 
 def reasoning_obstacle(part: Reasoning) -> str | None:

@@ -1,0 +1,25 @@
+"""What one request's server takes of a history."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from turnwire._capabilities.servers import ServerProfile
+from turnwire._vocabulary.parts import Reasoning
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """An endpoint's rules at one server.
+
+    Attributes:
+        reasoning_obstacle: Says why reasoning from this very server cannot go back, if it cannot.
+        holds_calls: The request continues one that the server has stored.
+    """
+
+    server: ServerProfile
+    call_id: re.Pattern[str]
+    reasoning_obstacle: Callable[[Reasoning], str | None]
+    holds_calls: bool = False
