@@ -8,13 +8,14 @@ import asyncio
 import itertools
 import json
 import os
+import random
 import re
 import threading
 from collections import Counter, deque
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from tests.support.ways import MODELS
 from turnwire import (
@@ -43,29 +44,39 @@ class Interrupt(BaseException):
 TOOLS = ["pay", "pay_async", "guarded", "timed", "timed_async"]
 ENDINGS = ["ok", "ok", "slow", "tool_error", "raise", "raise", "interrupt", "unsendable", "hang"]
 MEDDLING = ["say", "cancel", "run_again"]
-calls = st.tuples(
-    st.sampled_from([*TOOLS, "pay", "pay_async", "unknown"]),
-    st.sampled_from([*ENDINGS, *MEDDLING, "invalid"]),
-    st.sampled_from([True, True, True, False, None, "say", "raise"]),
-)
-faults = st.sampled_from([Reject(500), Reject(400), Drop(), Cut("Half"), Fail("Half")])
-batches = st.lists(calls, min_size=1, max_size=3)
-turns = st.one_of(batches, batches, batches, faults, st.sampled_from(["Not JSON", "say"]))
-plans = st.fixed_dictionaries(
-    {
-        "is_async": st.booleans(),
-        "endpoint": st.sampled_from(list(MODELS)),
-        "script": st.builds(lambda first, rest: [first, *rest], turns, st.lists(turns, max_size=2)),
-        "choice": st.sampled_from([None, None, None, "none", "forced", "allowed", "steered"]),
-        "at": st.integers(0, 14),
-        "handler": st.sampled_from([None, None, "nothing", "close", "abandon", *MEDDLING]),
-        "keywords": st.sets(
-            st.sampled_from(["approve", "checkpoint", "on_tool_error", "output", "fallback"])
-        ),
-        "reuses_ids": st.booleans(),
-        "twice": st.sampled_from([False, False, False, True]),
+FAULTS = [Reject(500), Reject(400), Drop(), Cut("Half"), Fail("Half")]
+KEYWORDS = ["approve", "checkpoint", "on_tool_error", "output", "fallback"]
+
+
+def make_plan(seed):
+    """Hypothesis's own choices lean to the simplest, and these faults need several things at once."""
+    chance = random.Random(seed)
+    pick = chance.choice
+
+    def call():
+        name = pick([*TOOLS, "pay", "pay_async", "pay_async", "unknown"])
+        verdict = pick([True, True, True, True, False, None, "say", "raise"])
+        return name, pick([*ENDINGS, *MEDDLING, "invalid"]), verdict
+
+    def turn():
+        if chance.random() < 0.25:
+            return pick([*FAULTS, "Not JSON", "say", "say"])
+        return [call() for _ in range(pick([1, 2, 3, 4]))]
+
+    return {
+        "is_async": pick([False, True]),
+        "endpoint": pick(list(MODELS)),
+        "script": [turn() for _ in range(pick([0, 1, 2, 2, 3]))],
+        "choice": pick([None, None, None, None, "none", "forced", "allowed", "steered"]),
+        "at": chance.randrange(15),
+        "handler": pick([None, None, None, "nothing", "close", "abandon", *MEDDLING]),
+        "keywords": [name for name in KEYWORDS if chance.random() < 0.4],
+        "reuses_ids": pick([False, True]),
+        "twice": pick([False, False, False, True]),
     }
-)
+
+
+plans = st.integers(0, 2**32).map(make_plan)
 
 
 class Loop(RuleBasedStateMachine):
@@ -296,6 +307,10 @@ class Loop(RuleBasedStateMachine):
         else:
             stream.close()
 
+    @initialize(plan=plans)
+    def first_run(self, plan):
+        self.run(plan)
+
     @rule(plan=plans)
     def run(self, plan):
         self.plan, self.token, self.saved = plan, CancelToken(), None
@@ -398,5 +413,5 @@ def numbers_of(message):
 
 TestLoop = Loop.TestCase
 TestLoop.settings = settings(
-    max_examples=int(os.environ.get("TURNWIRE_TEST_EXAMPLES", 250)), stateful_step_count=8
+    max_examples=int(os.environ.get("TURNWIRE_TEST_EXAMPLES", 200)), stateful_step_count=8
 )

@@ -38,7 +38,7 @@ def test_reasoning_is_kept_as_received_and_loses_only_status_and_nulls_on_replay
         item,
         Origin("responses", "canned.test"),
     )
-    sent = explain(["Hi", reply], base_url="http://canned.test/other").body["input"][1:]
+    sent = explain(["Hi", reply], base_url="http://canned.test/v1").body["input"][1:]
     assert sent[:2] == [canned.reasoning(novel={"deep": [None, 1.5]}), SEARCH]
 
 
