@@ -41,7 +41,10 @@ def main() -> None:
         documents = {source: upstream.read(location) for source, location in arguments.update}
         print(update(documents, checkout))
         return
-    files = package.sources(package.load(api, checkout) for api in APIS)
+    packages = [package.load(api, checkout) for api in APIS]
+    files = package.sources(packages)
+    for line in (line for made in packages for line in made.retired):
+        print(f"An overlay has retired, and can be deleted: {line}")
     if not arguments.check:
         package.write(files, checkout)
     elif stale := package.stale(files, checkout):

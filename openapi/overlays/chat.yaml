@@ -44,6 +44,7 @@
       properties:
         type: {const: thinking}
         thinking: {type: array, items: {$ref: ChatCompletionTextPart}}
+        signature: {type: string}
       required: [type, thinking]
 
 - name: content as parts
@@ -168,3 +169,40 @@
   sides: [accept]
   schemas: [ChatCompletionMessageToolCall]
   optional: [type]
+
+- name: generated images
+  reason: OpenRouter returns them beside the content.
+  sides: [read]
+  schemas: [ChatCompletionResponseMessage]
+  add:
+    images: {type: array, items: {type: object}}
+
+- name: sources beside the choices
+  reason: Perplexity lists the URLs that its numbered marks stand for.
+  sides: [read]
+  schemas: [CreateChatCompletionResponse, CreateChatCompletionStreamResponse]
+  add:
+    citations: {type: array, items: {}}
+
+- name: other names for cached tokens
+  reason: DeepSeek's, Kimi's and Mistral's, in that order.
+  sides: [read]
+  schemas: [CompletionUsage]
+  add:
+    prompt_cache_hit_tokens: {type: integer}
+    cached_tokens: {type: integer}
+    num_cached_tokens: {type: integer}
+
+- name: original image detail
+  reason: The openai package 3.76.1 has it.
+  sides: [write, accept]
+  schemas: [ChatCompletionRequestMessageContentPartImageImageUrl.detail]
+  values: [original]
+
+- name: newer models
+  reason: The openai package 3.76.1 has them.
+  sides: [write]
+  schemas: [ModelIdsShared]
+  values:
+    [gpt-6-astra, gpt-6-luna, gpt-6-sol, gpt-6.1-sol, gpt-6.1-terra, gpt-6.2-astra, gpt-6.2-sol,
+     gpt-6.3-astra, gpt-audio-mini, gpt-audio-mini-2025-12-15]

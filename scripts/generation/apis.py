@@ -1,6 +1,6 @@
 """Which packages are generated, from which document, starting at which schemas."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -39,11 +39,21 @@ class Api:
     constants: Mapping[str, str] = field(default_factory=dict)
     """Enums whose values `read` lists, by the name of the constant."""
 
-    def roots(self, side: Side | None = None) -> tuple[Root, ...]:
-        """Return the roots of one side's module, or of them all."""
+    other_requests: tuple[Root, ...] = ()
+    other_answers: tuple[Root, ...] = ()
+    """Those of compaction and WebSocket mode, which an older document may lack."""
+
+    def roots(self, side: Side | None, *documents: Container[str]) -> tuple[Root, ...]:
+        """Return the roots of one side's module, or of them all, as far as the documents go."""
+
+        def present(roots: tuple[Root, ...]) -> list[Root]:
+            return [root for root in roots if all(root.name in one for one in documents)]
+
+        requests = (self.request, *present(self.other_requests))
+        answers = (*self.answers, *present(self.other_answers))
         if side is None:
-            return (self.request, *self.answers)
-        return (self.request,) if side in ("write", "accept") else self.answers
+            return (self.request, *answers, *requests[1:])
+        return requests if side in ("write", "accept") else answers
 
 
 APIS = (
@@ -60,6 +70,14 @@ APIS = (
         ),
         hand_written="_endpoints/responses",
         constants={"RESPONSE_ERROR_CODES": "ResponseErrorCode"},
+        other_requests=(
+            Root("CompactResponseMethodPublicBody", "compact"),
+            Root("ResponsesClientEventResponseCreate", "response.create"),
+        ),
+        other_answers=(
+            Root("CompactResource", "compacted"),
+            Root("ResponseWsError", "socket error"),
+        ),
     ),
     Api(
         name="chat",
@@ -86,6 +104,14 @@ APIS = (
         ),
         hand_written="gateway",
         sides=("accept", "emit"),
+        other_requests=(
+            Root("CompactResponseMethodPublicBody", "compact"),
+            Root("WebSocketResponseCreateEvent", "response.create"),
+        ),
+        other_answers=(
+            Root("CompactResource", "compacted"),
+            Root("WebSocketErrorEvent", "socket error"),
+        ),
     ),
 )
 SOURCES = tuple(dict.fromkeys(api.source for api in APIS))

@@ -16,7 +16,7 @@ STRUCTURAL = frozenset(
 def derive(api: Api, document: Mapping[str, Any]) -> dict[str, Any]:
     """Return an OpenAPI document with the API's names, types and required fields only."""
     upstream = dict(document["components"]["schemas"])
-    for root in api.roots():
+    for root in api.roots(None, upstream):
         if root.name not in upstream and root.keys:
             node: Any = document
             for key in ("paths", api.path, "post", *root.keys):
@@ -27,7 +27,7 @@ def derive(api: Api, document: Mapping[str, Any]) -> dict[str, Any]:
         return _structure(upstream[name], name) if upstream.get(name) is not None else None
 
     try:
-        schemas = closure((root.name for root in api.roots()), find)
+        schemas = closure((root.name for root in api.roots(None, upstream)), find)
     except GenerationError as error:
         raise GenerationError(f"{error}. Is this the document of {api.title}?") from error
     return {

@@ -25,7 +25,7 @@ def changes(api: Api, old: Schemas, new: Schemas) -> list[Change]:
     """Return every difference, once."""
     found: list[Change] = []
     unions = set()
-    for place in places(api.roots(), old, new):
+    for place in places(api.roots(None, old, new), old, new):
         if "properties" in place.old:
             found += _fields(place)
             continue

@@ -13,7 +13,7 @@ IMPORTED = frozenset(
 
 def normalise(contract: Schemas) -> Schemas:
     """Return a contract's schemas in normal form, under names that are Python identifiers."""
-    source = {_identifier(name): schema for name, schema in contract.items()}
+    source = {identifier(name): schema for name, schema in contract.items()}
     schemas = {name: normal_form(schema, source) for name, schema in source.items()}
     return _move_null_to_users(schemas)
 
@@ -23,7 +23,7 @@ def normal_form(schema: Schema, source: Schemas) -> Schema:
     if schema.get("nullable"):
         return union([normal_form(schema | {"nullable": False}, source), NULL])
     if "$ref" in schema:
-        return ref(_identifier(schema["$ref"].removeprefix(REF_PREFIX)))
+        return ref(identifier(schema["$ref"].removeprefix(REF_PREFIX)))
     if "allOf" in schema:
         return _intersection(schema, source)
     options = schema.get("anyOf") or schema.get("oneOf")
@@ -50,7 +50,8 @@ def normal_form(schema: Schema, source: Schemas) -> Schema:
     return {"type": kind} if kind else {}
 
 
-def _identifier(name: str) -> str:
+def identifier(name: str) -> str:
+    """Return the name that a schema has in Python."""
     joined = pascal(name)
     return f"Wire{joined}" if joined in IMPORTED or not joined.isidentifier() else joined
 

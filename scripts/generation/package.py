@@ -21,6 +21,8 @@ class Package:
 
     api: Api
     sides: Mapping[Side, Schemas]
+    retired: list[str]
+    """What the overlays say that upstream now says itself."""
 
 
 def upstream_schemas(contract: Mapping[str, Any]) -> Schemas:
@@ -31,14 +33,17 @@ def upstream_schemas(contract: Mapping[str, Any]) -> Schemas:
 def assemble(api: Api, upstream: Schemas, aliases: Aliases, checkout: Checkout) -> Package:
     """Add the old names and the checkout's overlays to upstream's schemas."""
     old_names = {old: ref(new) for names in aliases.values() for old, new in names.items()}
-    sides = {}
+    sides, retired = {}, []
     for side in api.sides:
         own = {old: ref(new) for old, new in aliases.get(side, {}).items()}
-        schemas, defined = overlay.apply(checkout.overlays(api), side, old_names | upstream | own)
+        schemas, defined, needless = overlay.apply(
+            checkout.overlays(api), side, old_names | upstream | own
+        )
+        retired += needless
         listed = api.constants.values() if side == "read" else ()
-        roots = [*(root.name for root in api.roots(side)), *defined, *own, *listed]
+        roots = [*(root.name for root in api.roots(side, upstream)), *defined, *own, *listed]
         sides[side] = closure(roots, schemas.get)
-    return Package(api, sides)
+    return Package(api, sides, list(dict.fromkeys(retired)))
 
 
 def load(api: Api, checkout: Checkout) -> Package:

@@ -15,7 +15,7 @@ def carry_forward(api: Api, aliases: Aliases, old: Schemas, new: Schemas) -> Ali
     """Return the aliases that an API has once its schemas go from `old` to `new`."""
     result: dict[str, dict[str, str]] = {}
     for side in api.sides:
-        current = closure((root.name for root in api.roots(side)), new.get)
+        current = closure((root.name for root in api.roots(side, new)), new.get)
         renamed: dict[str, str] = {}
         for was, now in _successors(api, side, old, new):
             if was not in current:
@@ -32,7 +32,7 @@ def carry_forward(api: Api, aliases: Aliases, old: Schemas, new: Schemas) -> Ali
 
 
 def _successors(api: Api, side: Side, old: Schemas, new: Schemas) -> Iterator[tuple[str, str]]:
-    for place in places(api.roots(side), old, new):
+    for place in places(api.roots(side, old, new), old, new):
         yield from _alias_pairs(place.old, place.new, old, new)
         for _, was, now in class_pairs(place, old, new):
             fields = old[was]["properties"].keys()

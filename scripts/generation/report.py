@@ -26,6 +26,7 @@ class Drift:
     renamed: Sequence[tuple[str, str]]
     broken: Sequence[str]
     unknown: Sequence[Change]
+    retired: Sequence[str]
 
 
 def render(drift: Drift) -> str:
@@ -38,6 +39,7 @@ def render(drift: Drift) -> str:
     lines = lines or ["  Nothing changed on the wire."]
     lines += _section("Renamed, with the old name kept", (f"{a} -> {b}" for a, b in drift.renamed))
     lines += _section("Imports that break", drift.broken) or ["  No import breaks."]
+    lines += _section("Overlays that retire, and can be deleted", drift.retired)
     unknown = (f"{change.noun} {change.name}" for change in drift.unknown)
     lines += _section("Not known to the hand-written layer", unknown)
     # Names come from an outside document, and this goes to a terminal.

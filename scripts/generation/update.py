@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from . import contract, coverage, drift, imports, package, renames, report
 from .apis import APIS
 from .checkout import Checkout, read_json, write_json
+from .spelling import keep_spelling
 from .upstream import Upstream
 
 
@@ -18,9 +19,12 @@ def update(documents: Mapping[str, Upstream], checkout: Checkout) -> str:
 
     contracts, changes, renamed, packages = {}, {}, {}, []
     for api in APIS:
-        old = new = package.upstream_schemas(read_json(checkout.contract(api)))
+        held = read_json(checkout.contract(api))
+        old = new = package.upstream_schemas(held)
         if api.source in documents:
             contracts[api.name] = contract.derive(api, documents[api.source].document)
+            parts = contracts[api.name]["components"]
+            parts["schemas"] = keep_spelling(held["components"]["schemas"], parts["schemas"])
             new = package.upstream_schemas(contracts[api.name])
             changes[api.name] = drift.changes(api, old, new)
             earlier = aliases[api.name]
@@ -37,12 +41,14 @@ def update(documents: Mapping[str, Upstream], checkout: Checkout) -> str:
     write_json(checkout.aliases, aliases)
     package.write(files, checkout)
 
-    for api in APIS:
+    for api, made in zip(APIS, packages, strict=True):
         if api.name in contracts:
             prefix = f"turnwire_schemas.{api.name}"
             own = [name for name in broken if name.startswith(f"{prefix}.")]
             unknown = coverage.unknown(api, changes[api.name], checkout)
-            found = report.Drift(prefix, changes[api.name], renamed[api.name], own, unknown)
+            found = report.Drift(
+                prefix, changes[api.name], renamed[api.name], own, unknown, made.retired
+            )
             lines.append(report.render(found))
     return "\n\n".join(lines)
 

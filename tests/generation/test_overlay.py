@@ -21,38 +21,30 @@ def apply(tmp_path):
     def apply(side="read", **change):
         path = tmp_path / "pets.yaml"
         path.write_text(yaml.dump([{"name": "my fix", "reason": "", "sides": ["read"], **change}]))
-        return overlay.apply(path, side, upstream_schemas({"components": {"schemas": SCHEMAS}}))[0]
+        return overlay.apply(path, side, upstream_schemas({"components": {"schemas": SCHEMAS}}))
 
     return apply
 
 
 def test_an_overlay_changes_only_its_sides(apply):
     change = {"schemas": ["Cat"], "add": {"age": {"type": "integer"}}}
-    assert apply(**change)["Cat"]["properties"]["age"] == {"type": "integer"}
-    assert "age" not in apply("write", **change)["Cat"]["properties"]
+    assert apply(**change)[0]["Cat"]["properties"]["age"] == {"type": "integer"}
+    assert "age" not in apply("write", **change)[0]["Cat"]["properties"]
 
 
 def test_an_overlay_follows_an_old_name(apply):
-    assert apply(schemas=["Kitten"], optional=["name"])["Cat"]["required"] == ["type"]
+    assert apply(schemas=["Kitten"], optional=["name"])[0]["Cat"]["required"] == ["type"]
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         ({"schemas": ["Bird"], "add": {"age": TEXT}}, "there is no schema Bird"),
-        ({"schemas": ["Cat"], "add": {"name": TEXT}}, "Cat already has the field name"),
         ({"schemas": ["Cat"], "add": {"prey": {"$ref": "Bird"}}}, "there is no schema Bird"),
         ({"schemas": ["Cat"], "retype": {"age": TEXT}}, "Cat has no field age"),
         ({"schemas": ["Cat"], "raw": ["age"]}, "Cat has no field age"),
-        ({"schemas": ["Fish"], "optional": ["fins"]}, "Fish.fins is already optional"),
         ({"schemas": ["Pet"], "add": {"age": TEXT}}, "Pet is not an object"),
         ({"schemas": ["Cat"], "members": ["Dog"]}, "Cat is not a union"),
-        ({"schemas": ["Size"], "values": ["small"]}, "Size already has the value small"),
-        ({"define": {"Dog": tagged("dog")}}, "the schema Dog already exists"),
-        (
-            {"define": {"Puppy": tagged("dog")}, "schemas": ["Pet"], "members": ["Puppy"]},
-            "Pet already has a member of the type of Puppy",
-        ),
     ],
 )
 def test_an_overlay_that_no_longer_applies_is_named(apply, change, cause):
@@ -63,3 +55,24 @@ def test_an_overlay_that_no_longer_applies_is_named(apply, change, cause):
 def test_a_misspelt_key_is_refused(apply):
     with pytest.raises(GenerationError, match="unknown field `retyped`"):
         apply(retyped={})
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"schemas": ["Cat"], "add": {"name": {"type": "integer"}}}, "Cat has the field name"),
+        ({"schemas": ["Cat"], "retype": {"name": TEXT}}, "Cat has the field name"),
+        ({"schemas": ["Fish"], "optional": ["fins"]}, "Fish.fins is optional"),
+        ({"schemas": ["Size"], "values": ["small"]}, "Size has the value small"),
+        ({"schemas": ["Cat.type"], "values": ["cat"]}, "Cat.type has the value cat"),
+        ({"define": {"Dog": tagged("wolf")}}, "the schema Dog exists"),
+        (
+            {"define": {"Puppy": tagged("dog")}, "schemas": ["Pet"], "members": ["Puppy"]},
+            "Pet has a member of the type of Puppy",
+        ),
+    ],
+)
+def test_a_needless_overlay_retires_and_upstream_holds(apply, change, cause):
+    schemas, _, retired = apply(**change)
+    assert retired == [f'"my fix": {cause}']
+    assert schemas.items() >= apply()[0].items()

@@ -65,7 +65,7 @@ class ChatCompletionRequestMessageContentPartFileFile(Struct, kw_only=True):
 
 class ChatCompletionRequestMessageContentPartImageImageUrl(Struct, kw_only=True):
     url: str
-    detail: Literal["auto", "low", "high"] | None = None
+    detail: Literal["auto", "low", "high", "original"] | None = None
 
 
 class ChatCompletionRequestMessageContentPartRefusal(Struct, kw_only=True):
@@ -86,6 +86,7 @@ class ChatCompletionTextPart(Struct, kw_only=True):
 class ChatCompletionThinkingPart(Struct, kw_only=True):
     type: Literal["thinking"]
     thinking: list[ChatCompletionTextPart]
+    signature: str | None = None
 
 
 class CustomToolChatCompletionsCustomFormatGrammarGrammar(Struct, kw_only=True):

@@ -71,6 +71,7 @@ class ChatCompletionTextPart(TypedDict):
 class ChatCompletionThinkingPart(TypedDict):
     type: Literal["thinking"]
     thinking: Sequence[ChatCompletionTextPart]
+    signature: NotRequired[str]
 
 
 class ChatCompletionTokenLogprobTopLogprob(TypedDict):

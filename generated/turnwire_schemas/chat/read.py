@@ -53,6 +53,7 @@ class ChatCompletionTextPart(Struct, kw_only=True):
 class ChatCompletionThinkingPart(Struct, kw_only=True):
     type: str | None = None
     thinking: list[ChatCompletionTextPart] | None = None
+    signature: str | None = None
 
 
 class ChatCompletionTokenLogprobTopLogprob(Struct, kw_only=True):
@@ -138,6 +139,9 @@ class CompletionUsage(Struct, kw_only=True):
     total_tokens: int | None = None
     completion_tokens_details: CompletionUsageCompletionTokensDetails | None = None
     prompt_tokens_details: CompletionUsagePromptTokensDetails | None = None
+    prompt_cache_hit_tokens: int | None = None
+    cached_tokens: int | None = None
+    num_cached_tokens: int | None = None
 
 
 class CreateChatCompletionResponseChoiceLogprobs(Struct, kw_only=True):
@@ -174,6 +178,7 @@ class ChatCompletionResponseMessage(Struct, kw_only=True):
     reasoning: str | None = None
     reasoning_details: list[dict[str, JsonValue]] | None = None
     extra_content: dict[str, JsonValue] | None = None
+    images: list[dict[str, JsonValue]] | None = None
 
 
 class CreateChatCompletionResponseChoice(Struct, kw_only=True):
@@ -205,6 +210,7 @@ class CreateChatCompletionStreamResponse(Struct, kw_only=True):
     x_groq: GroqExtension | None = None
     message: JsonValue = None
     detail: JsonValue = None
+    citations: list[JsonValue] | None = None
 
 
 class CreateChatCompletionResponse(Struct, kw_only=True):
@@ -224,6 +230,7 @@ class CreateChatCompletionResponse(Struct, kw_only=True):
     x_groq: GroqExtension | None = None
     message: JsonValue = None
     detail: JsonValue = None
+    citations: list[JsonValue] | None = None
 
 
 ChatCompletionContentPart: TypeAlias = (

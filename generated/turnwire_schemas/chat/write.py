@@ -58,7 +58,7 @@ class ChatCompletionRequestMessageContentPartFileFile(TypedDict):
 
 class ChatCompletionRequestMessageContentPartImageImageUrl(TypedDict):
     url: str
-    detail: NotRequired[Literal["auto", "low", "high"]]
+    detail: NotRequired[Literal["auto", "low", "high", "original"]]
 
 
 class ChatCompletionRequestMessageContentPartRefusal(TypedDict):
@@ -79,6 +79,7 @@ class ChatCompletionTextPart(TypedDict):
 class ChatCompletionThinkingPart(TypedDict):
     type: Literal["thinking"]
     thinking: Sequence[ChatCompletionTextPart]
+    signature: NotRequired[str]
 
 
 class CustomToolChatCompletionsCustomFormatGrammarGrammar(TypedDict):
@@ -177,6 +178,16 @@ ModelIdsShared: TypeAlias = (
         "gpt-3.5-turbo-1106",
         "gpt-3.5-turbo-0125",
         "gpt-3.5-turbo-16k-0613",
+        "gpt-6-astra",
+        "gpt-6-luna",
+        "gpt-6-sol",
+        "gpt-6.1-sol",
+        "gpt-6.1-terra",
+        "gpt-6.2-astra",
+        "gpt-6.2-sol",
+        "gpt-6.3-astra",
+        "gpt-audio-mini",
+        "gpt-audio-mini-2025-12-15",
     ]
 )
 ModerationMode: TypeAlias = Literal["score", "block"]

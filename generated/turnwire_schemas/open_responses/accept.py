@@ -135,6 +135,15 @@ class AssistantMessageItemParam(Struct, kw_only=True):
     status: str | None = None
 
 
+class CompactResponseMethodPublicBody(Struct, kw_only=True):
+    model: str
+    input: str | list[Raw] | None = None
+    """Holds raw JSON of `ItemParam`."""
+    previous_response_id: str | None = None
+    instructions: str | None = None
+    prompt_cache_key: str | None = None
+
+
 class CustomToolCallOutputItemParam(Struct, kw_only=True):
     id: str | None = None
     call_id: str
@@ -229,6 +238,41 @@ class UserMessageItemParam(Struct, kw_only=True):
     content: list[Raw] | str
     """Holds raw JSON of `UserMessageItemParamContentItem`."""
     status: str | None = None
+
+
+class WebSocketResponseCreateEvent(Struct, kw_only=True):
+    type: Literal["response.create"]
+    stream: bool | None = None
+    stream_options: StreamOptionsParam | None = None
+    background: bool | None = None
+    model: str | None = None
+    input: str | list[Raw] | None = None
+    """Holds raw JSON of `ItemParam`."""
+    previous_response_id: str | None = None
+    include: list[Literal["reasoning.encrypted_content", "message.output_text.logprobs"]] | None = (
+        None
+    )
+    tools: list[Raw] | None = None
+    """Holds raw JSON of `ResponsesToolParam`."""
+    tool_choice: Raw = Raw()
+    """Holds raw JSON of `ToolChoiceParam`."""
+    metadata: dict[str, str] | None = None
+    text: TextParam | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    parallel_tool_calls: bool | None = None
+    max_output_tokens: int | None = None
+    max_tool_calls: int | None = None
+    reasoning: ReasoningParam | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
+    truncation: Literal["auto", "disabled"] | None = None
+    instructions: str | None = None
+    store: bool | None = None
+    service_tier: Literal["auto", "default", "flex", "priority"] | None = None
+    top_logprobs: int | None = None
 
 
 class CreateResponseBody(Struct, kw_only=True):

@@ -266,6 +266,15 @@ class Usage(TypedDict):
 
 
 VerbosityEnum: TypeAlias = Literal["low", "medium", "high"]
+
+
+class WebSocketErrorEventError(TypedDict):
+    type: NotRequired[str]
+    code: str
+    message: str
+    param: NotRequired[str | None]
+
+
 AllowedToolChoiceTool: TypeAlias = FunctionToolChoice
 Annotation: TypeAlias = UrlCitationBody
 
@@ -419,6 +428,12 @@ TextFieldFormat: TypeAlias = (
 Tool: TypeAlias = FunctionTool
 
 
+class WebSocketErrorEvent(TypedDict):
+    type: Literal["error"]
+    status: int
+    error: WebSocketErrorEventError
+
+
 class AllowedToolChoice(TypedDict):
     type: Literal["allowed_tools"]
     tools: Sequence[AllowedToolChoiceTool]
@@ -558,6 +573,14 @@ class ResponseResource(TypedDict):
     metadata: JsonValue
     safety_identifier: str | None
     prompt_cache_key: str | None
+
+
+class CompactResource(TypedDict):
+    id: str
+    object: Literal["response.compaction"]
+    output: Sequence[ItemField]
+    created_at: int
+    usage: Usage
 
 
 class ResponseCompletedStreamingEvent(TypedDict):

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Final, Literal, TypeAlias
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 JsonValue: TypeAlias = object
 
@@ -53,6 +53,23 @@ class ClickParam(Struct, kw_only=True):
     keys: list[str] | None = None
 
 
+class ClockCall(Struct, kw_only=True):
+    type: Literal["clock_call"]
+    id: str | None = None
+    call_id: str
+
+
+class ClockCallOutput(Struct, kw_only=True):
+    type: Literal["clock_call_output"]
+    id: str | None = None
+    call_id: str
+    output: str
+
+
+class ClockTool(Struct, kw_only=True):
+    type: Literal["clock"]
+
+
 class CodeInterpreterOutputImage(Struct, kw_only=True):
     type: Literal["image"]
     url: str
@@ -63,6 +80,10 @@ class CodeInterpreterOutputLogs(Struct, kw_only=True):
     logs: str
 
 
+class CompactResponseMethodPublicBodyImage(Struct, kw_only=True):
+    context_compression: Literal["auto", "enabled", "disabled"] | None = None
+
+
 class CompactionSummaryItemParam(Struct, kw_only=True):
     id: str | None = None
     type: Literal["compaction"]
@@ -71,6 +92,7 @@ class CompactionSummaryItemParam(Struct, kw_only=True):
 
 class CompactionTriggerItemParam(Struct, kw_only=True):
     type: Literal["compaction_trigger"]
+    id: str | None = None
 
 
 class ComparisonFilter(Struct, kw_only=True):
@@ -138,6 +160,29 @@ class ConversationParam2(Struct, kw_only=True):
 class CoordParam(Struct, kw_only=True):
     x: int
     y: int
+
+
+class CreateResponseAccessPrograms(Struct, kw_only=True):
+    cyber: Literal["standard", "daybreak_blue", "daybreak_red"] | None = None
+
+
+class CreateResponseBackgroundOptions(Struct, kw_only=True):
+    completion_window: Literal["soonest", "2h", "8h"] | None = None
+    continuation_id: str | None = None
+
+
+class CreateResponseImage(Struct, kw_only=True):
+    context_compression: Literal["auto", "enabled", "disabled"] | None = None
+
+
+class CreateResponseStorageRouting(Struct, kw_only=True):
+    routing_key: str | None = None
+
+
+class CurrentTimeReminderItem(Struct, kw_only=True):
+    type: Literal["current_time_reminder"]
+    id: str | None = None
+    current_time: str
 
 
 class CustomGrammarFormatParam(Struct, kw_only=True):
@@ -216,13 +261,6 @@ class HTTPError(Struct, kw_only=True):
 class HybridSearchOptions(Struct, kw_only=True):
     embedding_weight: float
     text_weight: float
-
-
-class ImageGenToolCall(Struct, kw_only=True):
-    type: Literal["image_generation_call"]
-    id: str
-    status: Literal["in_progress", "completed", "generating", "failed"]
-    result: str | None
 
 
 class ImageGenToolInputImageMask(Struct, kw_only=True):
@@ -385,6 +423,13 @@ class Reasoning(Struct, kw_only=True):
     generate_summary: Literal["auto", "concise", "detailed"] | None = None
 
 
+class ReasoningDeadlineItem(Struct, kw_only=True):
+    type: Literal["reasoning_deadline"]
+    id: str | None = None
+    deadline: str
+    reason: Literal["activated", "turn_start", "updated"]
+
+
 class ReasoningTextContent(Struct, kw_only=True):
     type: Literal["reasoning_text"]
     text: str
@@ -405,6 +450,23 @@ class ResponseFormatText(Struct, kw_only=True):
 
 class ResponseStreamOptions(Struct, kw_only=True):
     include_obfuscation: bool | None = None
+
+
+class ResponsesClientEventResponseCreateAccessPrograms(Struct, kw_only=True):
+    cyber: Literal["standard", "daybreak_blue", "daybreak_red"] | None = None
+
+
+class ResponsesClientEventResponseCreateBackgroundOptions(Struct, kw_only=True):
+    completion_window: Literal["soonest", "2h", "8h"] | None = None
+    continuation_id: str | None = None
+
+
+class ResponsesClientEventResponseCreateImage(Struct, kw_only=True):
+    context_compression: Literal["auto", "enabled", "disabled"] | None = None
+
+
+class ResponsesClientEventResponseCreateStorageRouting(Struct, kw_only=True):
+    routing_key: str | None = None
 
 
 class ScreenshotParam(Struct, kw_only=True):
@@ -491,6 +553,20 @@ class UrlCitationBody(Struct, kw_only=True):
     title: str
 
 
+class VideoMetadataCall(Struct, kw_only=True):
+    type: Literal["video_metadata_call"]
+    id: str | None = None
+    call_id: str
+    execution: Literal["client", "server"] | None = None
+    file_id: str | None = None
+    video_id: str | None = None
+
+
+class VideoReadTool(Struct, kw_only=True):
+    type: Literal["video_read"]
+    execution: Literal["client", "server"]
+
+
 class WaitParam(Struct, kw_only=True):
     type: Literal["wait"]
 
@@ -528,6 +604,11 @@ class WebSearchPreviewTool(Struct, kw_only=True):
 
 class WebSearchToolFilters(Struct, kw_only=True):
     allowed_domains: list[str] | None = None
+
+
+class WebSearchToolImageSettings(Struct, kw_only=True):
+    caption: bool | None = None
+    max_results: int | None = None
 
 
 class AdditionalToolsItemParam(Struct, kw_only=True):
@@ -583,6 +664,23 @@ class CodeInterpreterToolCall(Struct, kw_only=True):
     """Holds raw JSON of `CodeInterpreterToolCallOutput`."""
 
 
+class CompactResponseMethodPublicBody(Struct, kw_only=True):
+    model: str | None
+    input: str | list[Raw] | None = None
+    """Holds raw JSON of `InputItem`."""
+    previous_response_id: str | None = None
+    instructions: str | None = None
+    prompt_cache_key: str | None = None
+    prompt_cache_retention: Literal["in_memory", "24h"] | None = None
+    prompt_cache_options: PromptCacheOptionsParam | None = None
+    service_tier: Literal["auto", "default", "fast", "flex", "priority"] | None = None
+    image: CompactResponseMethodPublicBodyImage | None = None
+    reasoning: Reasoning | None = None
+    safety_identifier: str | None = None
+    tools: list[Raw] | None = None
+    """Holds raw JSON of `Tool`."""
+
+
 class CompoundFilter(Struct, kw_only=True):
     type: Literal["and", "or"]
     filters: list[Raw]
@@ -610,6 +708,11 @@ class ComputerToolCall(Struct, kw_only=True):
     status: Literal["in_progress", "completed", "incomplete"]
 
 
+class ConfigurationUpdateItemReasoning(Struct, kw_only=True):
+    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    experimental: dict[str, JsonValue] | None = None
+
+
 class ContainerAutoParam(Struct, kw_only=True):
     type: Literal["container_auto"]
     file_ids: list[str] | None = None
@@ -635,6 +738,7 @@ class CustomToolCall(Struct, kw_only=True):
     namespace: str | None = None
     name: str
     input: str
+    async_: bool | None = field(name="async", default=None)
 
 
 class CustomToolCallOutput(Struct, kw_only=True):
@@ -645,6 +749,7 @@ class CustomToolCallOutput(Struct, kw_only=True):
     """Holds raw JSON of `ToolCallCallerParam`."""
     output: str | list[Raw]
     """Holds raw JSON of `FunctionAndCustomToolCallOutput`."""
+    status: Literal["in_progress", "completed", "incomplete"] | None = None
 
 
 class CustomToolParam(Struct, kw_only=True):
@@ -655,6 +760,7 @@ class CustomToolParam(Struct, kw_only=True):
     """Holds raw JSON of `CustomToolParamFormat`."""
     defer_loading: bool | None = None
     allowed_callers: list[Literal["direct", "programmatic"]] | None = None
+    async_: bool | None = field(name="async", default=None)
 
 
 class EasyInputMessage(Struct, kw_only=True):
@@ -741,6 +847,7 @@ class FunctionTool(Struct, kw_only=True):
     strict: bool | None
     defer_loading: bool | None = None
     allowed_callers: list[Literal["direct", "programmatic"]] | None = None
+    async_: bool | None = field(name="async", default=None)
 
 
 class FunctionToolCall(Struct, kw_only=True):
@@ -753,6 +860,7 @@ class FunctionToolCall(Struct, kw_only=True):
     name: str
     arguments: str
     status: Literal["in_progress", "completed", "incomplete"] | None = None
+    async_: bool | None = field(name="async", default=None)
 
 
 class FunctionToolParam(Struct, kw_only=True):
@@ -779,6 +887,25 @@ class ImageGenTool(Struct, kw_only=True):
     input_image_mask: ImageGenToolInputImageMask | None = None
     partial_images: int | None = None
     action: Literal["generate", "edit", "auto"] | None = None
+    complexity: Literal["low", "medium", "high"] | None = None
+    frame_count: int | None = None
+    frame_duration_ms: int | None = None
+    svg: dict[str, JsonValue] | None = None
+
+
+class ImageGenToolCall(Struct, kw_only=True):
+    type: Literal["image_generation_call"]
+    id: str
+    status: Literal["in_progress", "completed", "generating", "failed"]
+    result: str | None
+    action: str | None = None
+    background: str | None = None
+    error: dict[str, JsonValue] | None = None
+    output_format: str | None = None
+    quality: str | None = None
+    revised_prompt: str | None = None
+    size: str | None = None
+    svg_usage: dict[str, JsonValue] | None = None
 
 
 class InlineSkillParam(Struct, kw_only=True):
@@ -961,6 +1088,66 @@ class ResponseTextParam(Struct, kw_only=True):
     verbosity: Literal["low", "medium", "high"] | None = None
 
 
+class ResponsesClientEventResponseCreate(Struct, kw_only=True):
+    type: Literal["response.create"]
+    stream_id: str | None = None
+    metadata: dict[str, str] | None = None
+    top_logprobs: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    user: str | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
+    prompt_cache_retention: Literal["in_memory", "24h"] | None = None
+    prompt_cache_options: PromptCacheOptionsParam | None = None
+    previous_response_id: str | None = None
+    model: str | None = None
+    background: bool | None = None
+    max_tool_calls: int | None = None
+    text: ResponseTextParam | None = None
+    tools: list[Raw] | None = None
+    """Holds raw JSON of `Tool`."""
+    tool_choice: Raw = Raw()
+    """Holds raw JSON of `ToolChoiceParam`."""
+    prompt: Prompt | None = None
+    service_tier: (
+        Literal["auto", "default", "flex", "scale", "priority", "fast", "ultrafast"] | None
+    ) = None
+    truncation: Literal["auto", "disabled"] | None = None
+    reasoning: Reasoning | None = None
+    input: str | list[Raw] | None = None
+    """Holds raw JSON of `InputItem`."""
+    include: (
+        list[
+            Literal[
+                "file_search_call.results",
+                "web_search_call.results",
+                "web_search_call.action.sources",
+                "message.input_image.image_url",
+                "computer_call_output.output.image_url",
+                "code_interpreter_call.outputs",
+                "reasoning.encrypted_content",
+                "message.output_text.logprobs",
+            ]
+        ]
+        | None
+    ) = None
+    parallel_tool_calls: bool | None = None
+    store: bool | None = None
+    instructions: str | None = None
+    moderation: ModerationParam | None = None
+    stream: bool | None = None
+    stream_options: ResponseStreamOptions | None = None
+    conversation: str | ConversationParam2 | None = None
+    context_management: list[ContextManagementParam] | None = None
+    max_output_tokens: int | None = None
+    access_programs: ResponsesClientEventResponseCreateAccessPrograms | None = None
+    background_options: ResponsesClientEventResponseCreateBackgroundOptions | None = None
+    image: ResponsesClientEventResponseCreateImage | None = None
+    storage_routing: ResponsesClientEventResponseCreateStorageRouting | None = None
+    generate: bool | None = None
+
+
 class TextResponseFormatJsonSchema(Struct, kw_only=True):
     type: Literal["json_schema"]
     description: str | None = None
@@ -1001,6 +1188,38 @@ class ToolSearchToolParam(Struct, kw_only=True):
     parameters: dict[str, JsonValue] | None = None
 
 
+class VideoMetadataCallOutput(Struct, kw_only=True):
+    type: Literal["video_metadata_call_output"]
+    id: str | None = None
+    call_id: str
+    execution: Literal["client", "server"] | None = None
+    output: str | dict[str, JsonValue]
+
+
+class VideoReadCall(Struct, kw_only=True):
+    type: Literal["video_read_call"]
+    id: str | None = None
+    call_id: str
+    status: Literal["in_progress", "completed", "incomplete"] | None = None
+    execution: Literal["client", "server"] | None = None
+    file_id: str | None = None
+    video_id: str | None = None
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    compression: float | None = None
+    frames: dict[str, JsonValue] | None = None
+    modalities: list[Literal["frames", "audio"]] | None = None
+
+
+class VideoReadCallOutput(Struct, kw_only=True):
+    type: Literal["video_read_call_output"]
+    id: str | None = None
+    call_id: str
+    status: Literal["in_progress", "completed", "incomplete"] | None = None
+    execution: Literal["client", "server"] | None = None
+    output: str | dict[str, JsonValue] | None = None
+
+
 class WebSearchActionSearch(Struct, kw_only=True):
     type: Literal["search"]
     query: str | None = None
@@ -1014,6 +1233,8 @@ class WebSearchTool(Struct, kw_only=True):
     filters: WebSearchToolFilters | None = None
     user_location: WebSearchApproximateLocation | None = None
     search_context_size: Literal["low", "medium", "high"] | None = None
+    image_settings: WebSearchToolImageSettings | None = None
+    search_content_types: list[Literal["text", "image"]] | None = None
 
 
 class WebSearchToolCall(Struct, kw_only=True):
@@ -1022,6 +1243,15 @@ class WebSearchToolCall(Struct, kw_only=True):
     status: Literal["in_progress", "searching", "completed", "failed"]
     action: Raw
     """Holds raw JSON of `WebSearchToolCallAction`."""
+    results: list[dict[str, JsonValue]] | None = None
+
+
+class ConfigurationUpdateItem(Struct, kw_only=True):
+    type: Literal["configuration_update"]
+    id: str | None = None
+    reasoning: ConfigurationUpdateItemReasoning | None = None
+    text: dict[str, JsonValue] | None = None
+    tools: dict[str, JsonValue] | None = None
 
 
 class CreateResponse(Struct, kw_only=True):
@@ -1075,6 +1305,10 @@ class CreateResponse(Struct, kw_only=True):
     conversation: str | ConversationParam2 | None = None
     context_management: list[ContextManagementParam] | None = None
     max_output_tokens: int | None = None
+    access_programs: CreateResponseAccessPrograms | None = None
+    background_options: CreateResponseBackgroundOptions | None = None
+    image: CreateResponseImage | None = None
+    storage_routing: CreateResponseStorageRouting | None = None
 
 
 class MCPListTools(Struct, kw_only=True):
@@ -1274,6 +1508,15 @@ InputItem: TypeAlias = (
     | MCPToolCall
     | CustomToolCallOutput
     | CustomToolCall
+    | ReasoningDeadlineItem
+    | CurrentTimeReminderItem
+    | ConfigurationUpdateItem
+    | ClockCall
+    | ClockCallOutput
+    | VideoMetadataCall
+    | VideoMetadataCallOutput
+    | VideoReadCall
+    | VideoReadCallOutput
     | CompactionTriggerItemParam
     | ItemReferenceParam
     | ProgramItemParam
@@ -1306,6 +1549,15 @@ INPUT_ITEM: Final[Mapping[str, type[InputItem]]] = {
     "mcp_call": MCPToolCall,
     "custom_tool_call_output": CustomToolCallOutput,
     "custom_tool_call": CustomToolCall,
+    "reasoning_deadline": ReasoningDeadlineItem,
+    "current_time_reminder": CurrentTimeReminderItem,
+    "configuration_update": ConfigurationUpdateItem,
+    "clock_call": ClockCall,
+    "clock_call_output": ClockCallOutput,
+    "video_metadata_call": VideoMetadataCall,
+    "video_metadata_call_output": VideoMetadataCallOutput,
+    "video_read_call": VideoReadCall,
+    "video_read_call_output": VideoReadCallOutput,
     "compaction_trigger": CompactionTriggerItemParam,
     "item_reference": ItemReferenceParam,
     "program": ProgramItemParam,
@@ -1346,6 +1598,15 @@ Item: TypeAlias = (
     | MCPToolCall
     | CustomToolCallOutput
     | CustomToolCall
+    | ReasoningDeadlineItem
+    | CurrentTimeReminderItem
+    | ConfigurationUpdateItem
+    | ClockCall
+    | ClockCallOutput
+    | VideoMetadataCall
+    | VideoMetadataCallOutput
+    | VideoReadCall
+    | VideoReadCallOutput
 )
 ITEM: Final[Mapping[str, type[Item]]] = {
     "file_search_call": FileSearchToolCall,
@@ -1373,6 +1634,15 @@ ITEM: Final[Mapping[str, type[Item]]] = {
     "mcp_call": MCPToolCall,
     "custom_tool_call_output": CustomToolCallOutput,
     "custom_tool_call": CustomToolCall,
+    "reasoning_deadline": ReasoningDeadlineItem,
+    "current_time_reminder": CurrentTimeReminderItem,
+    "configuration_update": ConfigurationUpdateItem,
+    "clock_call": ClockCall,
+    "clock_call_output": ClockCallOutput,
+    "video_metadata_call": VideoMetadataCall,
+    "video_metadata_call_output": VideoMetadataCallOutput,
+    "video_read_call": VideoReadCall,
+    "video_read_call_output": VideoReadCallOutput,
 }
 ITEM_BY_ROLE: Final[Mapping[str, type[Item]]] = {
     "user": InputMessage,
@@ -1433,6 +1703,8 @@ Tool: TypeAlias = (
     | ToolSearchToolParam
     | WebSearchPreviewTool
     | ApplyPatchToolParam
+    | ClockTool
+    | VideoReadTool
 )
 TOOL: Final[Mapping[str, type[Tool]]] = {
     "function": FunctionTool,
@@ -1453,6 +1725,8 @@ TOOL: Final[Mapping[str, type[Tool]]] = {
     "web_search_preview": WebSearchPreviewTool,
     "web_search_preview_2025_03_11": WebSearchPreviewTool,
     "apply_patch": ApplyPatchToolParam,
+    "clock": ClockTool,
+    "video_read": VideoReadTool,
 }
 
 ToolCallCaller: TypeAlias = DirectToolCallCaller | ProgramToolCallCaller

@@ -66,6 +66,23 @@ class ClickParam(TypedDict):
     keys: NotRequired[Sequence[str] | None]
 
 
+class ClockCall(TypedDict):
+    type: Literal["clock_call"]
+    id: NotRequired[str]
+    call_id: str
+
+
+class ClockCallOutput(TypedDict):
+    type: Literal["clock_call_output"]
+    id: NotRequired[str]
+    call_id: str
+    output: str
+
+
+class ClockTool(TypedDict):
+    type: Literal["clock"]
+
+
 class CodeInterpreterOutputImage(TypedDict):
     type: Literal["image"]
     url: str
@@ -178,6 +195,12 @@ class CoordParam(TypedDict):
     y: int
 
 
+class CurrentTimeReminderItem(TypedDict):
+    type: Literal["current_time_reminder"]
+    id: NotRequired[str]
+    current_time: str
+
+
 class CustomTextFormatParam(TypedDict):
     type: Literal["text"]
 
@@ -211,6 +234,14 @@ class Error(TypedDict):
     message: str
     param: str | None
     type: str
+
+
+class ErrorPayload(TypedDict):
+    type: str
+    code: str | None
+    message: str
+    param: str | None
+    headers: NotRequired[Mapping[str, str]]
 
 
 class ErrorResponse(TypedDict):
@@ -292,13 +323,6 @@ class HybridSearchOptions(TypedDict):
 
 ImageDetail: TypeAlias = Literal["low", "high", "auto", "original"]
 ImageGenActionEnum: TypeAlias = Literal["generate", "edit", "auto"]
-
-
-class ImageGenToolCall(TypedDict):
-    type: Literal["image_generation_call"]
-    id: str
-    status: Literal["in_progress", "completed", "generating", "failed"]
-    result: str | None
 
 
 class ImageGenToolInputImageMask(TypedDict):
@@ -409,9 +433,11 @@ class MCPToolRequireApprovalAlways(TypedDict):
 
 
 MessagePhase: TypeAlias = Literal["commentary", "final_answer"]
+MessagePhase2: TypeAlias = Literal["commentary", "final_answer"]
 MessageRole: TypeAlias = Literal[
     "unknown", "user", "assistant", "system", "critic", "discriminator", "developer", "tool"
 ]
+MessageStatus: TypeAlias = Literal["in_progress", "completed", "incomplete"]
 Metadata: TypeAlias = Mapping[str, str]
 ModelIdsShared: TypeAlias = (
     str
@@ -499,6 +525,16 @@ ModelIdsShared: TypeAlias = (
         "gpt-3.5-turbo-1106",
         "gpt-3.5-turbo-0125",
         "gpt-3.5-turbo-16k-0613",
+        "gpt-6-astra",
+        "gpt-6-luna",
+        "gpt-6-sol",
+        "gpt-6.1-sol",
+        "gpt-6.1-terra",
+        "gpt-6.2-astra",
+        "gpt-6.2-sol",
+        "gpt-6.3-astra",
+        "gpt-audio-mini",
+        "gpt-audio-mini-2025-12-15",
     ]
 )
 
@@ -581,6 +617,13 @@ class RankingOptions(TypedDict):
     hybrid_search: NotRequired[HybridSearchOptions]
 
 
+class ReasoningDeadlineItem(TypedDict):
+    type: Literal["reasoning_deadline"]
+    id: NotRequired[str]
+    deadline: str
+    reason: Literal["activated", "turn_start", "updated"]
+
+
 ReasoningEffort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 ReasoningModeEnum: TypeAlias = str | Literal["standard", "pro"]
 
@@ -654,6 +697,13 @@ class ResponseCodeInterpreterCallInterpretingEvent(TypedDict):
     sequence_number: int
 
 
+class ResponseCompactionCompactingEvent(TypedDict):
+    type: Literal["response.compaction.compacting"]
+    item_id: str
+    output_index: int
+    sequence_number: int
+
+
 class ResponseConversation(TypedDict):
     id: str
 
@@ -695,6 +745,7 @@ ResponseErrorCode: TypeAlias = Literal[
     "empty_image_file",
     "failed_to_download_image",
     "image_file_not_found",
+    "misalignment_policy_violation",
 ]
 
 
@@ -788,7 +839,16 @@ class ResponseImageGenCallPartialImageEvent(TypedDict):
 
 
 class ResponseIncompleteDetails(TypedDict):
-    reason: NotRequired[Literal["max_output_tokens", "content_filter"]]
+    reason: NotRequired[
+        Literal["max_output_tokens", "content_filter", "steered", "reasoning_deadline_exceeded"]
+    ]
+
+
+class ResponseInputTransformation(TypedDict):
+    type: NotRequired[str]
+    id: NotRequired[str]
+    action: NotRequired[str]
+    reason: NotRequired[str]
 
 
 class ResponseLogProbTopLogprob(TypedDict):
@@ -973,6 +1033,14 @@ class ResponseWebSearchCallSearchingEvent(TypedDict):
     sequence_number: int
 
 
+class ResponseWsError(TypedDict):
+    type: Literal["error"]
+    status: NotRequired[int]
+    sequence_number: NotRequired[int]
+    error: ErrorPayload
+    stream_id: NotRequired[str]
+
+
 class ScreenshotParam(TypedDict):
     type: Literal["screenshot"]
 
@@ -1018,6 +1086,11 @@ class SpecificProgrammaticToolCallingParam(TypedDict):
 
 class SummaryTextContent(TypedDict):
     type: Literal["summary_text"]
+    text: str
+
+
+class TextContent(TypedDict):
+    type: Literal["text"]
     text: str
 
 
@@ -1083,6 +1156,20 @@ VectorStoreFileAttributes: TypeAlias = Mapping[str, str | float | bool]
 Verbosity: TypeAlias = Literal["low", "medium", "high"]
 
 
+class VideoMetadataCall(TypedDict):
+    type: Literal["video_metadata_call"]
+    id: NotRequired[str]
+    call_id: str
+    execution: NotRequired[Literal["client", "server"]]
+    file_id: NotRequired[str]
+    video_id: NotRequired[str]
+
+
+class VideoReadTool(TypedDict):
+    type: Literal["video_read"]
+    execution: Literal["client", "server"]
+
+
 class WaitParam(TypedDict):
     type: Literal["wait"]
 
@@ -1120,6 +1207,11 @@ class WebSearchPreviewTool(TypedDict):
 
 class WebSearchToolFilters(TypedDict):
     allowed_domains: NotRequired[Sequence[str] | None]
+
+
+class WebSearchToolImageSettings(TypedDict):
+    caption: NotRequired[bool]
+    max_results: NotRequired[int]
 
 
 Annotation: TypeAlias = FileCitationBody | UrlCitationBody | ContainerFileCitationBody | FilePath
@@ -1200,6 +1292,14 @@ class ComputerCallOutputItemParam(TypedDict):
     status: NotRequired[FunctionCallItemStatus | None]
 
 
+class ComputerScreenshotContent(TypedDict):
+    type: Literal["computer_screenshot"]
+    image_url: str | None
+    file_id: str | None
+    detail: ImageDetail
+    prompt_cache_breakpoint: NotRequired[PromptCacheBreakpointConfig]
+
+
 class ComputerToolCall(TypedDict):
     type: Literal["computer_call"]
     id: str
@@ -1208,6 +1308,11 @@ class ComputerToolCall(TypedDict):
     actions: NotRequired[ComputerActionList]
     pending_safety_checks: Sequence[ComputerCallSafetyCheckParam]
     status: Literal["in_progress", "completed", "incomplete"]
+
+
+class ConfigurationUpdateItemReasoning(TypedDict):
+    effort: NotRequired[ReasoningEffort]
+    experimental: NotRequired[Mapping[str, JsonValue]]
 
 
 class ContainerNetworkPolicyAllowlistParam(TypedDict):
@@ -1222,16 +1327,19 @@ class CustomGrammarFormatParam(TypedDict):
     definition: str
 
 
-class CustomToolCall(TypedDict):
-    type: Literal["custom_tool_call"]
-    id: NotRequired[str]
-    call_id: str
-    caller: NotRequired[ToolCallCaller | None]
-    namespace: NotRequired[str]
-    name: str
-    input: str
-
-
+CustomToolCall = TypedDict(
+    "CustomToolCall",
+    {
+        "type": Literal["custom_tool_call"],
+        "id": NotRequired[str],
+        "call_id": str,
+        "caller": NotRequired[ToolCallCaller | None],
+        "namespace": NotRequired[str],
+        "name": str,
+        "input": str,
+        "async": NotRequired[bool],
+    },
+)
 CustomToolParamFormat: TypeAlias = CustomTextFormatParam | CustomGrammarFormatParam
 EmptyModelParam: TypeAlias = Mapping[str, JsonValue]
 
@@ -1251,28 +1359,34 @@ FunctionShellCallOutputContentOutcome: TypeAlias = (
 FunctionShellCallOutputOutcomeParam: TypeAlias = (
     FunctionShellCallOutputTimeoutOutcomeParam | FunctionShellCallOutputExitOutcomeParam
 )
-
-
-class FunctionTool(TypedDict):
-    type: Literal["function"]
-    name: str
-    description: NotRequired[str | None]
-    parameters: Mapping[str, JsonValue] | None
-    output_schema: NotRequired[Mapping[str, JsonValue] | None]
-    strict: bool | None
-    defer_loading: NotRequired[bool]
-    allowed_callers: NotRequired[Sequence[CallableToolAllowedCaller] | None]
-
-
-class FunctionToolCall(TypedDict):
-    id: NotRequired[str]
-    type: Literal["function_call"]
-    call_id: str
-    caller: NotRequired[ToolCallCaller | None]
-    namespace: NotRequired[str]
-    name: str
-    arguments: str
-    status: NotRequired[Literal["in_progress", "completed", "incomplete"]]
+FunctionTool = TypedDict(
+    "FunctionTool",
+    {
+        "type": Literal["function"],
+        "name": str,
+        "description": NotRequired[str | None],
+        "parameters": Mapping[str, JsonValue] | None,
+        "output_schema": NotRequired[Mapping[str, JsonValue] | None],
+        "strict": bool | None,
+        "defer_loading": NotRequired[bool],
+        "allowed_callers": NotRequired[Sequence[CallableToolAllowedCaller] | None],
+        "async": NotRequired[bool],
+    },
+)
+FunctionToolCall = TypedDict(
+    "FunctionToolCall",
+    {
+        "id": NotRequired[str],
+        "type": Literal["function_call"],
+        "call_id": str,
+        "caller": NotRequired[ToolCallCaller | None],
+        "namespace": NotRequired[str],
+        "name": str,
+        "arguments": str,
+        "status": NotRequired[Literal["in_progress", "completed", "incomplete"]],
+        "async": NotRequired[bool],
+    },
+)
 
 
 class FunctionToolParam(TypedDict):
@@ -1308,6 +1422,25 @@ class ImageGenTool(TypedDict):
     input_image_mask: NotRequired[ImageGenToolInputImageMask]
     partial_images: NotRequired[int]
     action: NotRequired[ImageGenActionEnum]
+    complexity: NotRequired[Literal["low", "medium", "high"]]
+    frame_count: NotRequired[int]
+    frame_duration_ms: NotRequired[int]
+    svg: NotRequired[Mapping[str, JsonValue]]
+
+
+class ImageGenToolCall(TypedDict):
+    type: Literal["image_generation_call"]
+    id: str
+    status: Literal["in_progress", "completed", "generating", "failed"]
+    result: str | None
+    action: NotRequired[str]
+    background: NotRequired[str]
+    error: NotRequired[Mapping[str, JsonValue]]
+    output_format: NotRequired[str]
+    quality: NotRequired[str]
+    revised_prompt: NotRequired[str]
+    size: NotRequired[str]
+    svg_usage: NotRequired[Mapping[str, JsonValue]]
 
 
 class InlineSkillParam(TypedDict):
@@ -1437,6 +1570,18 @@ ModelIdsResponses: TypeAlias = (
         "gpt-daybreak-blue-latest",
         "gpt-daybreak-red-latest",
         "gpt-5.6-cyber",
+        "gpt-6-cyber",
+        "gpt-rosalind-research",
+        "gpt-6-rosalind",
+        "gpt-6.2-astra-law",
+        "gpt-6.3-astra-law",
+        "gpt-6-astra-healthcare",
+        "gpt-6-luna-healthcare",
+        "gpt-6.1-sol-healthcare",
+        "gpt-6.1-terra-healthcare",
+        "gpt-6.2-astra-healthcare",
+        "gpt-6.2-sol-healthcare",
+        "gpt-6.3-astra-healthcare",
     ]
 )
 ModerationInput: TypeAlias = ModerationResultBody | ModerationErrorBody
@@ -1491,6 +1636,9 @@ class ReasoningItem(TypedDict):
 class ResponseError(TypedDict):
     code: ResponseErrorCode
     message: str
+    misalignment: NotRequired[Mapping[str, JsonValue]]
+    param: NotRequired[str]
+    type: NotRequired[str]
 
 
 ResponseFormatJsonSchemaSchema: TypeAlias = Mapping[str, JsonValue]
@@ -1626,6 +1774,38 @@ class ToolSearchToolParam(TypedDict):
     parameters: NotRequired[EmptyModelParam | None]
 
 
+class VideoMetadataCallOutput(TypedDict):
+    type: Literal["video_metadata_call_output"]
+    id: NotRequired[str]
+    call_id: str
+    execution: NotRequired[Literal["client", "server"]]
+    output: str | Mapping[str, JsonValue]
+
+
+class VideoReadCall(TypedDict):
+    type: Literal["video_read_call"]
+    id: NotRequired[str]
+    call_id: str
+    status: NotRequired[Literal["in_progress", "completed", "incomplete"]]
+    execution: NotRequired[Literal["client", "server"]]
+    file_id: NotRequired[str]
+    video_id: NotRequired[str]
+    start_seconds: NotRequired[float]
+    end_seconds: NotRequired[float]
+    compression: NotRequired[float]
+    frames: NotRequired[Mapping[str, JsonValue]]
+    modalities: NotRequired[Sequence[Literal["frames", "audio"]]]
+
+
+class VideoReadCallOutput(TypedDict):
+    type: Literal["video_read_call_output"]
+    id: NotRequired[str]
+    call_id: str
+    status: NotRequired[Literal["in_progress", "completed", "incomplete"]]
+    execution: NotRequired[Literal["client", "server"]]
+    output: NotRequired[str | Mapping[str, JsonValue]]
+
+
 class WebSearchActionSearch(TypedDict):
     type: Literal["search"]
     query: NotRequired[str]
@@ -1639,6 +1819,8 @@ class WebSearchTool(TypedDict):
     filters: NotRequired[WebSearchToolFilters | None]
     user_location: NotRequired[WebSearchApproximateLocation | None]
     search_context_size: NotRequired[Literal["low", "medium", "high"]]
+    image_settings: NotRequired[WebSearchToolImageSettings]
+    search_content_types: NotRequired[Sequence[Literal["text", "image"]]]
 
 
 WebSearchToolCallAction: TypeAlias = (
@@ -1659,19 +1841,32 @@ class ApplyPatchToolCall(TypedDict):
 AutoCodeInterpreterToolParamNetworkPolicy: TypeAlias = (
     ContainerNetworkPolicyDisabledParam | ContainerNetworkPolicyAllowlistParam
 )
+
+
+class ConfigurationUpdateItem(TypedDict):
+    type: Literal["configuration_update"]
+    id: NotRequired[str]
+    reasoning: NotRequired[ConfigurationUpdateItemReasoning]
+    text: NotRequired[Mapping[str, JsonValue]]
+    tools: NotRequired[Mapping[str, JsonValue]]
+
+
 ContainerAutoParamNetworkPolicy: TypeAlias = (
     ContainerNetworkPolicyDisabledParam | ContainerNetworkPolicyAllowlistParam
 )
 ContainerAutoParamSkill: TypeAlias = SkillReferenceParam | InlineSkillParam
-
-
-class CustomToolParam(TypedDict):
-    type: Literal["custom"]
-    name: str
-    description: NotRequired[str]
-    format: NotRequired[CustomToolParamFormat]
-    defer_loading: NotRequired[bool]
-    allowed_callers: NotRequired[Sequence[CallableToolAllowedCaller] | None]
+CustomToolParam = TypedDict(
+    "CustomToolParam",
+    {
+        "type": Literal["custom"],
+        "name": str,
+        "description": NotRequired[str],
+        "format": NotRequired[CustomToolParamFormat],
+        "defer_loading": NotRequired[bool],
+        "allowed_callers": NotRequired[Sequence[CallableToolAllowedCaller] | None],
+        "async": NotRequired[bool],
+    },
+)
 
 
 class FileSearchToolCall(TypedDict):
@@ -1725,6 +1920,17 @@ class FunctionShellCallOutputItemParam(TypedDict):
     max_output_length: NotRequired[int | None]
 
 
+class FunctionToolCallOutput(TypedDict):
+    id: NotRequired[str]
+    type: Literal["function_call_output"]
+    call_id: NotRequired[str]
+    name: NotRequired[str]
+    namespace: NotRequired[str]
+    caller: NotRequired[ToolCallCallerParam | None]
+    output: str | Sequence[FunctionAndCustomToolCallOutput]
+    status: NotRequired[Literal["in_progress", "completed", "incomplete"]]
+
+
 class FunctionToolCallOutputResource(TypedDict):
     id: str
     type: Literal["function_call_output"]
@@ -1750,6 +1956,17 @@ class MCPListTools(TypedDict):
 
 
 MCPToolCallError: TypeAlias = MCPProtocolError | MCPToolExecutionError | HTTPError
+MessageContentItem: TypeAlias = (
+    InputTextContent
+    | OutputTextContent
+    | TextContent
+    | SummaryTextContent
+    | ReasoningTextContent
+    | RefusalContent
+    | InputImageContent
+    | ComputerScreenshotContent
+    | InputFileContent
+)
 
 
 class Moderation(TypedDict):
@@ -1802,6 +2019,7 @@ class WebSearchToolCall(TypedDict):
     type: Literal["web_search_call"]
     status: Literal["in_progress", "searching", "completed", "failed"]
     action: WebSearchToolCallAction
+    results: NotRequired[Sequence[Mapping[str, JsonValue]]]
 
 
 class AutoCodeInterpreterToolParam(TypedDict):
@@ -1906,6 +2124,15 @@ class MCPToolCall(TypedDict):
     approval_request_id: NotRequired[str | None]
 
 
+class Message(TypedDict):
+    type: Literal["message"]
+    id: str
+    status: MessageStatus
+    role: MessageRole
+    content: Sequence[MessageContentItem]
+    phase: NotRequired[MessagePhase2 | None]
+
+
 class NamespaceToolParam(TypedDict):
     type: Literal["namespace"]
     name: str
@@ -1951,6 +2178,14 @@ class AdditionalToolsItemParam(TypedDict):
     type: Literal["additional_tools"]
     role: Literal["developer"]
     tools: Sequence["Tool"]
+
+
+class CompactResource(TypedDict):
+    id: str
+    object: Literal["response.compaction"]
+    output: Sequence["ItemField"]
+    created_at: int
+    usage: ResponseUsage
 
 
 class CompoundFilter(TypedDict):
@@ -2006,6 +2241,45 @@ Item: TypeAlias = Union[
     MCPToolCall,
     CustomToolCallOutput,
     CustomToolCall,
+    ReasoningDeadlineItem,
+    CurrentTimeReminderItem,
+    ConfigurationUpdateItem,
+    ClockCall,
+    ClockCallOutput,
+    VideoMetadataCall,
+    VideoMetadataCallOutput,
+    VideoReadCall,
+    VideoReadCallOutput,
+]
+ItemField: TypeAlias = Union[
+    Message,
+    Program,
+    ProgramOutput,
+    FunctionToolCall,
+    ToolSearchCall,
+    "ToolSearchOutput",
+    AdditionalTools,
+    FunctionToolCallOutput,
+    FileSearchToolCall,
+    WebSearchToolCall,
+    ImageGenToolCall,
+    ComputerToolCall,
+    ComputerToolCallOutputResource,
+    ReasoningItem,
+    CompactionBody,
+    CodeInterpreterToolCall,
+    LocalShellToolCall,
+    LocalShellToolCallOutput,
+    FunctionShellCall,
+    FunctionShellCallOutput,
+    ApplyPatchToolCall,
+    ApplyPatchToolCallOutput,
+    MCPListTools,
+    MCPApprovalRequest,
+    MCPApprovalResponseResource,
+    MCPToolCall,
+    CustomToolCall,
+    CustomToolCallOutput,
 ]
 OutputItem: TypeAlias = Union[
     OutputMessage,
@@ -2036,6 +2310,15 @@ OutputItem: TypeAlias = Union[
     MCPApprovalResponseResource,
     CustomToolCall,
     CustomToolCallOutputResource,
+    ReasoningDeadlineItem,
+    CurrentTimeReminderItem,
+    ConfigurationUpdateItem,
+    ClockCall,
+    ClockCallOutput,
+    VideoMetadataCall,
+    VideoMetadataCallOutput,
+    VideoReadCall,
+    VideoReadCallOutput,
 ]
 
 
@@ -2077,6 +2360,11 @@ class Response(TypedDict):
     parallel_tool_calls: bool
     conversation: NotRequired[ResponseConversation | None]
     max_output_tokens: NotRequired[int | None]
+    access_programs: NotRequired[Mapping[str, JsonValue]]
+    image: NotRequired[Mapping[str, JsonValue]]
+    input_transformations: NotRequired[Sequence[ResponseInputTransformation]]
+    prompt_cache_diagnostics: NotRequired[Mapping[str, JsonValue]]
+    tool_usage: NotRequired[Mapping[str, JsonValue]]
 
 
 class ResponseCompletedEvent(TypedDict):
@@ -2188,6 +2476,7 @@ ResponseStreamEvent: TypeAlias = (
     | ResponseQueuedEvent
     | ResponseCustomToolCallInputDeltaEvent
     | ResponseCustomToolCallInputDoneEvent
+    | ResponseCompactionCompactingEvent
 )
 Tool: TypeAlias = (
     FunctionTool
@@ -2206,6 +2495,8 @@ Tool: TypeAlias = (
     | ToolSearchToolParam
     | WebSearchPreviewTool
     | ApplyPatchToolParam
+    | ClockTool
+    | VideoReadTool
 )
 
 

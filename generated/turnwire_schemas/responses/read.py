@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Final, TypeAlias
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 JsonValue: TypeAlias = object
 
@@ -68,6 +68,23 @@ class ClickParam(Struct, kw_only=True):
     x: int | None = None
     y: int | None = None
     keys: list[str] | None = None
+
+
+class ClockCall(Struct, kw_only=True):
+    type: str | None = None
+    id: str | None = None
+    call_id: str | None = None
+
+
+class ClockCallOutput(Struct, kw_only=True):
+    type: str | None = None
+    id: str | None = None
+    call_id: str | None = None
+    output: str | None = None
+
+
+class ClockTool(Struct, kw_only=True):
+    type: str | None = None
 
 
 class CodeInterpreterOutputImage(Struct, kw_only=True):
@@ -170,6 +187,12 @@ class CoordParam(Struct, kw_only=True):
     y: int | None = None
 
 
+class CurrentTimeReminderItem(Struct, kw_only=True):
+    type: str | None = None
+    id: str | None = None
+    current_time: str | None = None
+
+
 class CustomGrammarFormatParam(Struct, kw_only=True):
     type: str | None = None
     syntax: str | None = None
@@ -206,6 +229,14 @@ class Error(Struct, kw_only=True):
     message: str | None = None
     param: str | None = None
     type: str | None = None
+
+
+class ErrorPayload(Struct, kw_only=True):
+    type: str | None = None
+    code: str | None = None
+    message: str | None = None
+    param: str | None = None
+    headers: dict[str, str] | None = None
 
 
 class ErrorResponse(Struct, kw_only=True):
@@ -272,13 +303,6 @@ class HTTPError(Struct, kw_only=True):
 class HybridSearchOptions(Struct, kw_only=True):
     embedding_weight: float | None = None
     text_weight: float | None = None
-
-
-class ImageGenToolCall(Struct, kw_only=True):
-    type: str | None = None
-    id: str | None = None
-    status: str | None = None
-    result: str | None = None
 
 
 class ImageGenToolInputImageMask(Struct, kw_only=True):
@@ -475,6 +499,13 @@ class Reasoning(Struct, kw_only=True):
     generate_summary: str | None = None
 
 
+class ReasoningDeadlineItem(Struct, kw_only=True):
+    type: str | None = None
+    id: str | None = None
+    deadline: str | None = None
+    reason: str | None = None
+
+
 class ReasoningTextContent(Struct, kw_only=True):
     type: str | None = None
     text: str | None = None
@@ -544,6 +575,13 @@ class ResponseCodeInterpreterCallInterpretingEvent(Struct, kw_only=True):
     sequence_number: int | None = None
 
 
+class ResponseCompactionCompactingEvent(Struct, kw_only=True):
+    type: str | None = None
+    item_id: str | None = None
+    output_index: int | None = None
+    sequence_number: int | None = None
+
+
 class ResponseConversation(Struct, kw_only=True):
     id: str | None = None
 
@@ -562,11 +600,6 @@ class ResponseCustomToolCallInputDoneEvent(Struct, kw_only=True):
     output_index: int | None = None
     item_id: str | None = None
     input: str | None = None
-
-
-class ResponseError(Struct, kw_only=True):
-    code: str | None = None
-    message: str | None = None
 
 
 class ResponseFileSearchCallCompletedEvent(Struct, kw_only=True):
@@ -641,6 +674,13 @@ class ResponseImageGenCallPartialImageEvent(Struct, kw_only=True):
 
 
 class ResponseIncompleteDetails(Struct, kw_only=True):
+    reason: str | None = None
+
+
+class ResponseInputTransformation(Struct, kw_only=True):
+    type: str | None = None
+    id: str | None = None
+    action: str | None = None
     reason: str | None = None
 
 
@@ -844,6 +884,14 @@ class ResponseWebSearchCallSearchingEvent(Struct, kw_only=True):
     sequence_number: int | None = None
 
 
+class ResponseWsError(Struct, kw_only=True):
+    type: str | None = None
+    status: int | None = None
+    sequence_number: int | None = None
+    error: ErrorPayload | None = None
+    stream_id: str | None = None
+
+
 class ScreenshotParam(Struct, kw_only=True):
     type: str | None = None
 
@@ -881,6 +929,11 @@ class SpecificProgrammaticToolCallingParam(Struct, kw_only=True):
 
 
 class SummaryTextContent(Struct, kw_only=True):
+    type: str | None = None
+    text: str | None = None
+
+
+class TextContent(Struct, kw_only=True):
     type: str | None = None
     text: str | None = None
 
@@ -924,6 +977,20 @@ class UrlCitationBody(Struct, kw_only=True):
     title: str | None = None
 
 
+class VideoMetadataCall(Struct, kw_only=True):
+    type: str | None = None
+    id: str | None = None
+    call_id: str | None = None
+    execution: str | None = None
+    file_id: str | None = None
+    video_id: str | None = None
+
+
+class VideoReadTool(Struct, kw_only=True):
+    type: str | None = None
+    execution: str | None = None
+
+
 class WaitParam(Struct, kw_only=True):
     type: str | None = None
 
@@ -961,6 +1028,11 @@ class WebSearchPreviewTool(Struct, kw_only=True):
 
 class WebSearchToolFilters(Struct, kw_only=True):
     allowed_domains: list[str] | None = None
+
+
+class WebSearchToolImageSettings(Struct, kw_only=True):
+    caption: bool | None = None
+    max_results: int | None = None
 
 
 class AdditionalTools(Struct, kw_only=True):
@@ -1047,6 +1119,16 @@ class CodeInterpreterToolCall(Struct, kw_only=True):
     """Holds raw JSON of `CodeInterpreterToolCallOutput`."""
 
 
+class CompactResource(Struct, kw_only=True):
+    id: str | None = None
+    object: str | None = None
+    output: list[Raw] | None = None
+    """Holds raw JSON of `ItemField`."""
+    created_at: int | None = None
+    usage: Raw = Raw()
+    """Holds raw JSON of `ResponseUsage`."""
+
+
 class CompoundFilter(Struct, kw_only=True):
     type: str | None = None
     filters: list[Raw] | None = None
@@ -1062,6 +1144,14 @@ class ComputerCallOutputItemParam(Struct, kw_only=True):
     status: str | None = None
 
 
+class ComputerScreenshotContent(Struct, kw_only=True):
+    type: str | None = None
+    image_url: str | None = None
+    file_id: str | None = None
+    detail: str | None = None
+    prompt_cache_breakpoint: PromptCacheBreakpointConfig | None = None
+
+
 class ComputerToolCall(Struct, kw_only=True):
     type: str | None = None
     id: str | None = None
@@ -1072,6 +1162,11 @@ class ComputerToolCall(Struct, kw_only=True):
     """Holds raw JSON of `ComputerAction`."""
     pending_safety_checks: list[ComputerCallSafetyCheckParam] | None = None
     status: str | None = None
+
+
+class ConfigurationUpdateItemReasoning(Struct, kw_only=True):
+    effort: str | None = None
+    experimental: dict[str, JsonValue] | None = None
 
 
 class ContainerAutoParam(Struct, kw_only=True):
@@ -1099,6 +1194,7 @@ class CustomToolCall(Struct, kw_only=True):
     namespace: str | None = None
     name: str | None = None
     input: str | None = None
+    async_: bool | None = field(name="async", default=None)
 
 
 class CustomToolCallOutput(Struct, kw_only=True):
@@ -1131,6 +1227,7 @@ class CustomToolParam(Struct, kw_only=True):
     """Holds raw JSON of `CustomToolParamFormat`."""
     defer_loading: bool | None = None
     allowed_callers: list[str] | None = None
+    async_: bool | None = field(name="async", default=None)
 
 
 class EasyInputMessage(Struct, kw_only=True):
@@ -1249,6 +1346,7 @@ class FunctionTool(Struct, kw_only=True):
     strict: bool | None = None
     defer_loading: bool | None = None
     allowed_callers: list[str] | None = None
+    async_: bool | None = field(name="async", default=None)
 
 
 class FunctionToolCall(Struct, kw_only=True):
@@ -1260,6 +1358,20 @@ class FunctionToolCall(Struct, kw_only=True):
     namespace: str | None = None
     name: str | None = None
     arguments: JsonValue = None
+    status: str | None = None
+    async_: bool | None = field(name="async", default=None)
+
+
+class FunctionToolCallOutput(Struct, kw_only=True):
+    id: str | None = None
+    type: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    caller: Raw = Raw()
+    """Holds raw JSON of `ToolCallCallerParam`."""
+    output: str | list[Raw] | None = None
+    """Holds raw JSON of `FunctionAndCustomToolCallOutput`."""
     status: str | None = None
 
 
@@ -1301,6 +1413,25 @@ class ImageGenTool(Struct, kw_only=True):
     input_image_mask: ImageGenToolInputImageMask | None = None
     partial_images: int | None = None
     action: str | None = None
+    complexity: str | None = None
+    frame_count: int | None = None
+    frame_duration_ms: int | None = None
+    svg: dict[str, JsonValue] | None = None
+
+
+class ImageGenToolCall(Struct, kw_only=True):
+    type: str | None = None
+    id: str | None = None
+    status: str | None = None
+    result: str | None = None
+    action: str | None = None
+    background: str | None = None
+    error: dict[str, JsonValue] | None = None
+    output_format: str | None = None
+    quality: str | None = None
+    revised_prompt: str | None = None
+    size: str | None = None
+    svg_usage: dict[str, JsonValue] | None = None
 
 
 class InlineSkillParam(Struct, kw_only=True):
@@ -1418,6 +1549,16 @@ class MCPToolExecutionError(Struct, kw_only=True):
     content: JsonValue = None
 
 
+class Message(Struct, kw_only=True):
+    type: str | None = None
+    id: str | None = None
+    status: str | None = None
+    role: str | None = None
+    content: list[Raw] | None = None
+    """Holds raw JSON of `MessageContentItem`."""
+    phase: str | None = None
+
+
 class Moderation(Struct, kw_only=True):
     input: Raw = Raw()
     """Holds raw JSON of `ModerationInput`."""
@@ -1485,6 +1626,14 @@ class ResponseContentPartDoneEvent(Struct, kw_only=True):
     sequence_number: int | None = None
     part: Raw = Raw()
     """Holds raw JSON of `OutputContent`."""
+
+
+class ResponseError(Struct, kw_only=True):
+    code: str | None = None
+    message: str | None = None
+    misalignment: dict[str, JsonValue] | None = None
+    param: str | None = None
+    type: str | None = None
 
 
 class ResponseErrorEvent(Struct, kw_only=True):
@@ -1671,6 +1820,38 @@ class ToolSearchToolParam(Struct, kw_only=True):
     parameters: dict[str, JsonValue] | None = None
 
 
+class VideoMetadataCallOutput(Struct, kw_only=True):
+    type: str | None = None
+    id: str | None = None
+    call_id: str | None = None
+    execution: str | None = None
+    output: str | dict[str, JsonValue] | None = None
+
+
+class VideoReadCall(Struct, kw_only=True):
+    type: str | None = None
+    id: str | None = None
+    call_id: str | None = None
+    status: str | None = None
+    execution: str | None = None
+    file_id: str | None = None
+    video_id: str | None = None
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    compression: float | None = None
+    frames: dict[str, JsonValue] | None = None
+    modalities: list[str] | None = None
+
+
+class VideoReadCallOutput(Struct, kw_only=True):
+    type: str | None = None
+    id: str | None = None
+    call_id: str | None = None
+    status: str | None = None
+    execution: str | None = None
+    output: str | dict[str, JsonValue] | None = None
+
+
 class WebSearchActionSearch(Struct, kw_only=True):
     type: str | None = None
     query: str | None = None
@@ -1684,6 +1865,8 @@ class WebSearchTool(Struct, kw_only=True):
     filters: WebSearchToolFilters | None = None
     user_location: WebSearchApproximateLocation | None = None
     search_context_size: str | None = None
+    image_settings: WebSearchToolImageSettings | None = None
+    search_content_types: list[str] | None = None
 
 
 class WebSearchToolCall(Struct, kw_only=True):
@@ -1692,6 +1875,15 @@ class WebSearchToolCall(Struct, kw_only=True):
     status: str | None = None
     action: Raw = Raw()
     """Holds raw JSON of `WebSearchToolCallAction`."""
+    results: list[dict[str, JsonValue]] | None = None
+
+
+class ConfigurationUpdateItem(Struct, kw_only=True):
+    type: str | None = None
+    id: str | None = None
+    reasoning: ConfigurationUpdateItemReasoning | None = None
+    text: dict[str, JsonValue] | None = None
+    tools: dict[str, JsonValue] | None = None
 
 
 class FunctionShellCallOutput(Struct, kw_only=True):
@@ -1756,6 +1948,11 @@ class Response(Struct, kw_only=True):
     parallel_tool_calls: bool | None = None
     conversation: ResponseConversation | None = None
     max_output_tokens: int | None = None
+    access_programs: dict[str, JsonValue] | None = None
+    image: dict[str, JsonValue] | None = None
+    input_transformations: list[ResponseInputTransformation] | None = None
+    prompt_cache_diagnostics: dict[str, JsonValue] | None = None
+    tool_usage: dict[str, JsonValue] | None = None
 
 
 class ResponseCompletedEvent(Struct, kw_only=True):
@@ -2008,6 +2205,15 @@ InputItem: TypeAlias = (
     | MCPToolCall
     | CustomToolCallOutput
     | CustomToolCall
+    | ReasoningDeadlineItem
+    | CurrentTimeReminderItem
+    | ConfigurationUpdateItem
+    | ClockCall
+    | ClockCallOutput
+    | VideoMetadataCall
+    | VideoMetadataCallOutput
+    | VideoReadCall
+    | VideoReadCallOutput
     | CompactionTriggerItemParam
     | ItemReferenceParam
     | ProgramItemParam
@@ -2040,6 +2246,15 @@ INPUT_ITEM: Final[Mapping[str, type[InputItem]]] = {
     "mcp_call": MCPToolCall,
     "custom_tool_call_output": CustomToolCallOutput,
     "custom_tool_call": CustomToolCall,
+    "reasoning_deadline": ReasoningDeadlineItem,
+    "current_time_reminder": CurrentTimeReminderItem,
+    "configuration_update": ConfigurationUpdateItem,
+    "clock_call": ClockCall,
+    "clock_call_output": ClockCallOutput,
+    "video_metadata_call": VideoMetadataCall,
+    "video_metadata_call_output": VideoMetadataCallOutput,
+    "video_read_call": VideoReadCall,
+    "video_read_call_output": VideoReadCallOutput,
     "compaction_trigger": CompactionTriggerItemParam,
     "item_reference": ItemReferenceParam,
     "program": ProgramItemParam,
@@ -2080,6 +2295,15 @@ Item: TypeAlias = (
     | MCPToolCall
     | CustomToolCallOutput
     | CustomToolCall
+    | ReasoningDeadlineItem
+    | CurrentTimeReminderItem
+    | ConfigurationUpdateItem
+    | ClockCall
+    | ClockCallOutput
+    | VideoMetadataCall
+    | VideoMetadataCallOutput
+    | VideoReadCall
+    | VideoReadCallOutput
 )
 ITEM: Final[Mapping[str, type[Item]]] = {
     "file_search_call": FileSearchToolCall,
@@ -2107,6 +2331,15 @@ ITEM: Final[Mapping[str, type[Item]]] = {
     "mcp_call": MCPToolCall,
     "custom_tool_call_output": CustomToolCallOutput,
     "custom_tool_call": CustomToolCall,
+    "reasoning_deadline": ReasoningDeadlineItem,
+    "current_time_reminder": CurrentTimeReminderItem,
+    "configuration_update": ConfigurationUpdateItem,
+    "clock_call": ClockCall,
+    "clock_call_output": ClockCallOutput,
+    "video_metadata_call": VideoMetadataCall,
+    "video_metadata_call_output": VideoMetadataCallOutput,
+    "video_read_call": VideoReadCall,
+    "video_read_call_output": VideoReadCallOutput,
 }
 ITEM_BY_ROLE: Final[Mapping[str, type[Item]]] = {
     "user": InputMessage,
@@ -2115,11 +2348,95 @@ ITEM_BY_ROLE: Final[Mapping[str, type[Item]]] = {
     "assistant": OutputMessage,
 }
 
+ItemField: TypeAlias = (
+    Message
+    | Program
+    | ProgramOutput
+    | FunctionToolCall
+    | ToolSearchCall
+    | ToolSearchOutput
+    | AdditionalTools
+    | FunctionToolCallOutput
+    | FileSearchToolCall
+    | WebSearchToolCall
+    | ImageGenToolCall
+    | ComputerToolCall
+    | ComputerToolCallOutputResource
+    | ReasoningItem
+    | CompactionBody
+    | CodeInterpreterToolCall
+    | LocalShellToolCall
+    | LocalShellToolCallOutput
+    | FunctionShellCall
+    | FunctionShellCallOutput
+    | ApplyPatchToolCall
+    | ApplyPatchToolCallOutput
+    | MCPListTools
+    | MCPApprovalRequest
+    | MCPApprovalResponseResource
+    | MCPToolCall
+    | CustomToolCall
+    | CustomToolCallOutput
+)
+ITEM_FIELD: Final[Mapping[str, type[ItemField]]] = {
+    "message": Message,
+    "program": Program,
+    "program_output": ProgramOutput,
+    "function_call": FunctionToolCall,
+    "tool_search_call": ToolSearchCall,
+    "tool_search_output": ToolSearchOutput,
+    "additional_tools": AdditionalTools,
+    "function_call_output": FunctionToolCallOutput,
+    "file_search_call": FileSearchToolCall,
+    "web_search_call": WebSearchToolCall,
+    "image_generation_call": ImageGenToolCall,
+    "computer_call": ComputerToolCall,
+    "computer_call_output": ComputerToolCallOutputResource,
+    "reasoning": ReasoningItem,
+    "compaction": CompactionBody,
+    "code_interpreter_call": CodeInterpreterToolCall,
+    "local_shell_call": LocalShellToolCall,
+    "local_shell_call_output": LocalShellToolCallOutput,
+    "shell_call": FunctionShellCall,
+    "shell_call_output": FunctionShellCallOutput,
+    "apply_patch_call": ApplyPatchToolCall,
+    "apply_patch_call_output": ApplyPatchToolCallOutput,
+    "mcp_list_tools": MCPListTools,
+    "mcp_approval_request": MCPApprovalRequest,
+    "mcp_approval_response": MCPApprovalResponseResource,
+    "mcp_call": MCPToolCall,
+    "custom_tool_call": CustomToolCall,
+    "custom_tool_call_output": CustomToolCallOutput,
+}
+
 MCPToolCallError: TypeAlias = MCPProtocolError | MCPToolExecutionError | HTTPError
 MCP_TOOL_CALL_ERROR: Final[Mapping[str, type[MCPToolCallError]]] = {
     "mcp_protocol_error": MCPProtocolError,
     "mcp_tool_execution_error": MCPToolExecutionError,
     "http_error": HTTPError,
+}
+
+MessageContentItem: TypeAlias = (
+    InputTextContent
+    | OutputTextContent
+    | TextContent
+    | SummaryTextContent
+    | ReasoningTextContent
+    | RefusalContent
+    | InputImageContent
+    | ComputerScreenshotContent
+    | InputFileContent
+)
+MESSAGE_CONTENT_ITEM: Final[Mapping[str, type[MessageContentItem]]] = {
+    "input_text": InputTextContent,
+    "output_text": OutputTextContent,
+    "text": TextContent,
+    "summary_text": SummaryTextContent,
+    "reasoning_text": ReasoningTextContent,
+    "refusal": RefusalContent,
+    "input_image": InputImageContent,
+    "computer_screenshot": ComputerScreenshotContent,
+    "input_file": InputFileContent,
 }
 
 ModerationInput: TypeAlias = ModerationResultBody | ModerationErrorBody
@@ -2176,6 +2493,15 @@ OutputItem: TypeAlias = (
     | MCPApprovalResponseResource
     | CustomToolCall
     | CustomToolCallOutputResource
+    | ReasoningDeadlineItem
+    | CurrentTimeReminderItem
+    | ConfigurationUpdateItem
+    | ClockCall
+    | ClockCallOutput
+    | VideoMetadataCall
+    | VideoMetadataCallOutput
+    | VideoReadCall
+    | VideoReadCallOutput
 )
 OUTPUT_ITEM: Final[Mapping[str, type[OutputItem]]] = {
     "message": OutputMessage,
@@ -2206,6 +2532,15 @@ OUTPUT_ITEM: Final[Mapping[str, type[OutputItem]]] = {
     "mcp_approval_response": MCPApprovalResponseResource,
     "custom_tool_call": CustomToolCall,
     "custom_tool_call_output": CustomToolCallOutputResource,
+    "reasoning_deadline": ReasoningDeadlineItem,
+    "current_time_reminder": CurrentTimeReminderItem,
+    "configuration_update": ConfigurationUpdateItem,
+    "clock_call": ClockCall,
+    "clock_call_output": ClockCallOutput,
+    "video_metadata_call": VideoMetadataCall,
+    "video_metadata_call_output": VideoMetadataCallOutput,
+    "video_read_call": VideoReadCall,
+    "video_read_call_output": VideoReadCallOutput,
 }
 
 OutputMessageContent: TypeAlias = OutputTextContent | RefusalContent
@@ -2282,6 +2617,7 @@ ResponseStreamEvent: TypeAlias = (
     | ResponseCustomToolCallInputDoneEvent
     | ResponseReasoningDeltaEvent
     | ResponseReasoningDoneEvent
+    | ResponseCompactionCompactingEvent
 )
 RESPONSE_STREAM_EVENT: Final[Mapping[str, type[ResponseStreamEvent]]] = {
     "response.audio.delta": ResponseAudioDeltaEvent,
@@ -2344,6 +2680,7 @@ RESPONSE_STREAM_EVENT: Final[Mapping[str, type[ResponseStreamEvent]]] = {
     "response.custom_tool_call_input.done": ResponseCustomToolCallInputDoneEvent,
     "response.reasoning.delta": ResponseReasoningDeltaEvent,
     "response.reasoning.done": ResponseReasoningDoneEvent,
+    "response.compaction.compacting": ResponseCompactionCompactingEvent,
 }
 
 TextResponseFormatConfiguration: TypeAlias = (
@@ -2372,6 +2709,8 @@ Tool: TypeAlias = (
     | ToolSearchToolParam
     | WebSearchPreviewTool
     | ApplyPatchToolParam
+    | ClockTool
+    | VideoReadTool
 )
 TOOL: Final[Mapping[str, type[Tool]]] = {
     "function": FunctionTool,
@@ -2392,6 +2731,8 @@ TOOL: Final[Mapping[str, type[Tool]]] = {
     "web_search_preview": WebSearchPreviewTool,
     "web_search_preview_2025_03_11": WebSearchPreviewTool,
     "apply_patch": ApplyPatchToolParam,
+    "clock": ClockTool,
+    "video_read": VideoReadTool,
 }
 
 ToolCallCaller: TypeAlias = DirectToolCallCaller | ProgramToolCallCaller
@@ -2465,5 +2806,6 @@ RESPONSE_ERROR_CODES: Final[frozenset[str]] = frozenset(
         "empty_image_file",
         "failed_to_download_image",
         "image_file_not_found",
+        "misalignment_policy_violation",
     ]
 )

@@ -47,6 +47,23 @@ class ClickParam(TypedDict):
     keys: NotRequired[Sequence[str] | None]
 
 
+class ClockCall(TypedDict):
+    type: Literal["clock_call"]
+    id: NotRequired[str]
+    call_id: str
+
+
+class ClockCallOutput(TypedDict):
+    type: Literal["clock_call_output"]
+    id: NotRequired[str]
+    call_id: str
+    output: str
+
+
+class ClockTool(TypedDict):
+    type: Literal["clock"]
+
+
 class CodeInterpreterOutputImage(TypedDict):
     type: Literal["image"]
     url: str
@@ -60,6 +77,10 @@ class CodeInterpreterOutputLogs(TypedDict):
 CodeInterpreterToolCallOutput: TypeAlias = CodeInterpreterOutputLogs | CodeInterpreterOutputImage
 
 
+class CompactResponseMethodPublicBodyImage(TypedDict):
+    context_compression: NotRequired[Literal["auto", "enabled", "disabled"]]
+
+
 class CompactionSummaryItemParam(TypedDict):
     id: NotRequired[str | None]
     type: Literal["compaction"]
@@ -68,6 +89,7 @@ class CompactionSummaryItemParam(TypedDict):
 
 class CompactionTriggerItemParam(TypedDict):
     type: Literal["compaction_trigger"]
+    id: NotRequired[str]
 
 
 class ComparisonFilter(TypedDict):
@@ -141,6 +163,29 @@ class ConversationParam2(TypedDict):
 class CoordParam(TypedDict):
     x: int
     y: int
+
+
+class CreateResponseAccessPrograms(TypedDict):
+    cyber: NotRequired[Literal["standard", "daybreak_blue", "daybreak_red"]]
+
+
+class CreateResponseBackgroundOptions(TypedDict):
+    completion_window: NotRequired[Literal["soonest", "2h", "8h"]]
+    continuation_id: NotRequired[str]
+
+
+class CreateResponseImage(TypedDict):
+    context_compression: NotRequired[Literal["auto", "enabled", "disabled"]]
+
+
+class CreateResponseStorageRouting(TypedDict):
+    routing_key: NotRequired[str]
+
+
+class CurrentTimeReminderItem(TypedDict):
+    type: Literal["current_time_reminder"]
+    id: NotRequired[str]
+    current_time: str
 
 
 class CustomTextFormatParam(TypedDict):
@@ -225,13 +270,6 @@ class HybridSearchOptions(TypedDict):
 
 ImageDetail: TypeAlias = Literal["low", "high", "auto", "original"]
 ImageGenActionEnum: TypeAlias = Literal["generate", "edit", "auto"]
-
-
-class ImageGenToolCall(TypedDict):
-    type: Literal["image_generation_call"]
-    id: str
-    status: Literal["in_progress", "completed", "generating", "failed"]
-    result: str | None
 
 
 class ImageGenToolInputImageMask(TypedDict):
@@ -429,6 +467,16 @@ ModelIdsShared: TypeAlias = (
         "gpt-3.5-turbo-1106",
         "gpt-3.5-turbo-0125",
         "gpt-3.5-turbo-16k-0613",
+        "gpt-6-astra",
+        "gpt-6-luna",
+        "gpt-6-sol",
+        "gpt-6.1-sol",
+        "gpt-6.1-terra",
+        "gpt-6.2-astra",
+        "gpt-6.2-sol",
+        "gpt-6.3-astra",
+        "gpt-audio-mini",
+        "gpt-audio-mini-2025-12-15",
     ]
 )
 ModerationMode: TypeAlias = Literal["score", "block"]
@@ -475,6 +523,7 @@ class PromptCacheBreakpointParam(TypedDict):
 
 
 PromptCacheModeEnum: TypeAlias = Literal["implicit", "explicit"]
+PromptCacheRetentionEnum: TypeAlias = Literal["in_memory", "24h"]
 PromptCacheTTLEnum: TypeAlias = Literal["30m"]
 RankerVersionType: TypeAlias = Literal["auto", "default-2024-11-15"]
 
@@ -483,6 +532,13 @@ class RankingOptions(TypedDict):
     ranker: NotRequired[RankerVersionType]
     score_threshold: NotRequired[float]
     hybrid_search: NotRequired[HybridSearchOptions]
+
+
+class ReasoningDeadlineItem(TypedDict):
+    type: Literal["reasoning_deadline"]
+    id: NotRequired[str]
+    deadline: str
+    reason: Literal["activated", "turn_start", "updated"]
 
 
 ReasoningEffort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -511,6 +567,23 @@ class ResponseStreamOptions(TypedDict):
     include_obfuscation: NotRequired[bool]
 
 
+class ResponsesClientEventResponseCreateAccessPrograms(TypedDict):
+    cyber: NotRequired[Literal["standard", "daybreak_blue", "daybreak_red"]]
+
+
+class ResponsesClientEventResponseCreateBackgroundOptions(TypedDict):
+    completion_window: NotRequired[Literal["soonest", "2h", "8h"]]
+    continuation_id: NotRequired[str]
+
+
+class ResponsesClientEventResponseCreateImage(TypedDict):
+    context_compression: NotRequired[Literal["auto", "enabled", "disabled"]]
+
+
+class ResponsesClientEventResponseCreateStorageRouting(TypedDict):
+    routing_key: NotRequired[str]
+
+
 class ScreenshotParam(TypedDict):
     type: Literal["screenshot"]
 
@@ -526,6 +599,7 @@ class ScrollParam(TypedDict):
 
 SearchContentType: TypeAlias = Literal["text", "image"]
 SearchContextSize: TypeAlias = Literal["low", "medium", "high"]
+ServiceTierEnum: TypeAlias = Literal["auto", "default", "fast", "flex", "priority"]
 ServiceTierResponses: TypeAlias = Literal[
     "auto", "default", "flex", "scale", "priority", "fast", "ultrafast"
 ]
@@ -616,6 +690,20 @@ VectorStoreFileAttributes: TypeAlias = Mapping[str, str | float | bool]
 Verbosity: TypeAlias = Literal["low", "medium", "high"]
 
 
+class VideoMetadataCall(TypedDict):
+    type: Literal["video_metadata_call"]
+    id: NotRequired[str]
+    call_id: str
+    execution: NotRequired[Literal["client", "server"]]
+    file_id: NotRequired[str]
+    video_id: NotRequired[str]
+
+
+class VideoReadTool(TypedDict):
+    type: Literal["video_read"]
+    execution: Literal["client", "server"]
+
+
 class WaitParam(TypedDict):
     type: Literal["wait"]
 
@@ -653,6 +741,11 @@ class WebSearchPreviewTool(TypedDict):
 
 class WebSearchToolFilters(TypedDict):
     allowed_domains: NotRequired[Sequence[str] | None]
+
+
+class WebSearchToolImageSettings(TypedDict):
+    caption: NotRequired[bool]
+    max_results: NotRequired[int]
 
 
 Annotation: TypeAlias = FileCitationBody | UrlCitationBody | ContainerFileCitationBody | FilePath
@@ -728,6 +821,11 @@ class ComputerToolCall(TypedDict):
     status: Literal["in_progress", "completed", "incomplete"]
 
 
+class ConfigurationUpdateItemReasoning(TypedDict):
+    effort: NotRequired[ReasoningEffort]
+    experimental: NotRequired[Mapping[str, JsonValue]]
+
+
 class ContainerNetworkPolicyAllowlistParam(TypedDict):
     type: Literal["allowlist"]
     allowed_domains: Sequence[str]
@@ -743,16 +841,19 @@ class CustomGrammarFormatParam(TypedDict):
     definition: str
 
 
-class CustomToolCall(TypedDict):
-    type: Literal["custom_tool_call"]
-    id: NotRequired[str]
-    call_id: str
-    caller: NotRequired[ToolCallCaller | None]
-    namespace: NotRequired[str]
-    name: str
-    input: str
-
-
+CustomToolCall = TypedDict(
+    "CustomToolCall",
+    {
+        "type": Literal["custom_tool_call"],
+        "id": NotRequired[str],
+        "call_id": str,
+        "caller": NotRequired[ToolCallCaller | None],
+        "namespace": NotRequired[str],
+        "name": str,
+        "input": str,
+        "async": NotRequired[bool],
+    },
+)
 CustomToolParamFormat: TypeAlias = CustomTextFormatParam | CustomGrammarFormatParam
 EmptyModelParam: TypeAlias = Mapping[str, JsonValue]
 
@@ -768,28 +869,34 @@ class FileSearchToolCallResult(TypedDict):
 FunctionShellCallOutputOutcomeParam: TypeAlias = (
     FunctionShellCallOutputTimeoutOutcomeParam | FunctionShellCallOutputExitOutcomeParam
 )
-
-
-class FunctionTool(TypedDict):
-    type: Literal["function"]
-    name: str
-    description: NotRequired[str | None]
-    parameters: Mapping[str, JsonValue] | None
-    output_schema: NotRequired[Mapping[str, JsonValue] | None]
-    strict: bool | None
-    defer_loading: NotRequired[bool]
-    allowed_callers: NotRequired[Sequence[CallableToolAllowedCaller] | None]
-
-
-class FunctionToolCall(TypedDict):
-    id: NotRequired[str]
-    type: Literal["function_call"]
-    call_id: str
-    caller: NotRequired[ToolCallCaller | None]
-    namespace: NotRequired[str]
-    name: str
-    arguments: str
-    status: NotRequired[Literal["in_progress", "completed", "incomplete"]]
+FunctionTool = TypedDict(
+    "FunctionTool",
+    {
+        "type": Literal["function"],
+        "name": str,
+        "description": NotRequired[str | None],
+        "parameters": Mapping[str, JsonValue] | None,
+        "output_schema": NotRequired[Mapping[str, JsonValue] | None],
+        "strict": bool | None,
+        "defer_loading": NotRequired[bool],
+        "allowed_callers": NotRequired[Sequence[CallableToolAllowedCaller] | None],
+        "async": NotRequired[bool],
+    },
+)
+FunctionToolCall = TypedDict(
+    "FunctionToolCall",
+    {
+        "id": NotRequired[str],
+        "type": Literal["function_call"],
+        "call_id": str,
+        "caller": NotRequired[ToolCallCaller | None],
+        "namespace": NotRequired[str],
+        "name": str,
+        "arguments": str,
+        "status": NotRequired[Literal["in_progress", "completed", "incomplete"]],
+        "async": NotRequired[bool],
+    },
+)
 
 
 class FunctionToolParam(TypedDict):
@@ -825,6 +932,25 @@ class ImageGenTool(TypedDict):
     input_image_mask: NotRequired[ImageGenToolInputImageMask]
     partial_images: NotRequired[int]
     action: NotRequired[ImageGenActionEnum]
+    complexity: NotRequired[Literal["low", "medium", "high"]]
+    frame_count: NotRequired[int]
+    frame_duration_ms: NotRequired[int]
+    svg: NotRequired[Mapping[str, JsonValue]]
+
+
+class ImageGenToolCall(TypedDict):
+    type: Literal["image_generation_call"]
+    id: str
+    status: Literal["in_progress", "completed", "generating", "failed"]
+    result: str | None
+    action: NotRequired[str]
+    background: NotRequired[str]
+    error: NotRequired[Mapping[str, JsonValue]]
+    output_format: NotRequired[str]
+    quality: NotRequired[str]
+    revised_prompt: NotRequired[str]
+    size: NotRequired[str]
+    svg_usage: NotRequired[Mapping[str, JsonValue]]
 
 
 class InlineSkillParam(TypedDict):
@@ -954,6 +1080,18 @@ ModelIdsResponses: TypeAlias = (
         "gpt-daybreak-blue-latest",
         "gpt-daybreak-red-latest",
         "gpt-5.6-cyber",
+        "gpt-6-cyber",
+        "gpt-rosalind-research",
+        "gpt-6-rosalind",
+        "gpt-6.2-astra-law",
+        "gpt-6.3-astra-law",
+        "gpt-6-astra-healthcare",
+        "gpt-6-luna-healthcare",
+        "gpt-6.1-sol-healthcare",
+        "gpt-6.1-terra-healthcare",
+        "gpt-6.2-astra-healthcare",
+        "gpt-6.2-sol-healthcare",
+        "gpt-6.3-astra-healthcare",
     ]
 )
 
@@ -1053,6 +1191,38 @@ class ToolSearchToolParam(TypedDict):
     parameters: NotRequired[EmptyModelParam | None]
 
 
+class VideoMetadataCallOutput(TypedDict):
+    type: Literal["video_metadata_call_output"]
+    id: NotRequired[str]
+    call_id: str
+    execution: NotRequired[Literal["client", "server"]]
+    output: str | Mapping[str, JsonValue]
+
+
+class VideoReadCall(TypedDict):
+    type: Literal["video_read_call"]
+    id: NotRequired[str]
+    call_id: str
+    status: NotRequired[Literal["in_progress", "completed", "incomplete"]]
+    execution: NotRequired[Literal["client", "server"]]
+    file_id: NotRequired[str]
+    video_id: NotRequired[str]
+    start_seconds: NotRequired[float]
+    end_seconds: NotRequired[float]
+    compression: NotRequired[float]
+    frames: NotRequired[Mapping[str, JsonValue]]
+    modalities: NotRequired[Sequence[Literal["frames", "audio"]]]
+
+
+class VideoReadCallOutput(TypedDict):
+    type: Literal["video_read_call_output"]
+    id: NotRequired[str]
+    call_id: str
+    status: NotRequired[Literal["in_progress", "completed", "incomplete"]]
+    execution: NotRequired[Literal["client", "server"]]
+    output: NotRequired[str | Mapping[str, JsonValue]]
+
+
 class WebSearchActionSearch(TypedDict):
     type: Literal["search"]
     query: NotRequired[str]
@@ -1066,6 +1236,8 @@ class WebSearchTool(TypedDict):
     filters: NotRequired[WebSearchToolFilters | None]
     user_location: NotRequired[WebSearchApproximateLocation | None]
     search_context_size: NotRequired[Literal["low", "medium", "high"]]
+    image_settings: NotRequired[WebSearchToolImageSettings]
+    search_content_types: NotRequired[Sequence[Literal["text", "image"]]]
 
 
 WebSearchToolCallAction: TypeAlias = (
@@ -1074,19 +1246,32 @@ WebSearchToolCallAction: TypeAlias = (
 AutoCodeInterpreterToolParamNetworkPolicy: TypeAlias = (
     ContainerNetworkPolicyDisabledParam | ContainerNetworkPolicyAllowlistParam
 )
+
+
+class ConfigurationUpdateItem(TypedDict):
+    type: Literal["configuration_update"]
+    id: NotRequired[str]
+    reasoning: NotRequired[ConfigurationUpdateItemReasoning]
+    text: NotRequired[Mapping[str, JsonValue]]
+    tools: NotRequired[Mapping[str, JsonValue]]
+
+
 ContainerAutoParamNetworkPolicy: TypeAlias = (
     ContainerNetworkPolicyDisabledParam | ContainerNetworkPolicyAllowlistParam
 )
 ContainerAutoParamSkill: TypeAlias = SkillReferenceParam | InlineSkillParam
-
-
-class CustomToolParam(TypedDict):
-    type: Literal["custom"]
-    name: str
-    description: NotRequired[str]
-    format: NotRequired[CustomToolParamFormat]
-    defer_loading: NotRequired[bool]
-    allowed_callers: NotRequired[Sequence[CallableToolAllowedCaller] | None]
+CustomToolParam = TypedDict(
+    "CustomToolParam",
+    {
+        "type": Literal["custom"],
+        "name": str,
+        "description": NotRequired[str],
+        "format": NotRequired[CustomToolParamFormat],
+        "defer_loading": NotRequired[bool],
+        "allowed_callers": NotRequired[Sequence[CallableToolAllowedCaller] | None],
+        "async": NotRequired[bool],
+    },
+)
 
 
 class FileSearchToolCall(TypedDict):
@@ -1133,6 +1318,7 @@ class MCPListTools(TypedDict):
 
 
 MCPToolCallError: TypeAlias = MCPProtocolError | MCPToolExecutionError | HTTPError
+ModelIdsCompaction: TypeAlias = ModelIdsResponses | str
 
 
 class ModerationParam(TypedDict):
@@ -1153,6 +1339,7 @@ class WebSearchToolCall(TypedDict):
     type: Literal["web_search_call"]
     status: Literal["in_progress", "searching", "completed", "failed"]
     action: WebSearchToolCallAction
+    results: NotRequired[Sequence[Mapping[str, JsonValue]]]
 
 
 class AutoCodeInterpreterToolParam(TypedDict):
@@ -1182,6 +1369,7 @@ class CustomToolCallOutput(TypedDict):
     call_id: str
     caller: NotRequired[ToolCallCallerParam | None]
     output: str | Sequence[FunctionAndCustomToolCallOutput]
+    status: NotRequired[Literal["in_progress", "completed", "incomplete"]]
 
 
 class EasyInputMessage(TypedDict):
@@ -1276,6 +1464,21 @@ class AdditionalToolsItemParam(TypedDict):
     tools: Sequence["Tool"]
 
 
+class CompactResponseMethodPublicBody(TypedDict):
+    model: ModelIdsCompaction | None
+    input: NotRequired[str | Sequence["InputItem"] | None]
+    previous_response_id: NotRequired[str | None]
+    instructions: NotRequired[str | None]
+    prompt_cache_key: NotRequired[str | None]
+    prompt_cache_retention: NotRequired[PromptCacheRetentionEnum | None]
+    prompt_cache_options: NotRequired[PromptCacheOptionsParam | None]
+    service_tier: NotRequired[ServiceTierEnum | None]
+    image: NotRequired[CompactResponseMethodPublicBodyImage]
+    reasoning: NotRequired[Reasoning]
+    safety_identifier: NotRequired[str]
+    tools: NotRequired[Sequence["Tool"]]
+
+
 class CompoundFilter(TypedDict):
     type: Literal["and", "or"]
     filters: Sequence["CompoundFilterFilter"]
@@ -1316,6 +1519,10 @@ class CreateResponse(TypedDict):
     conversation: NotRequired[ConversationParam | None]
     context_management: NotRequired[Sequence[ContextManagementParam] | None]
     max_output_tokens: NotRequired[int | None]
+    access_programs: NotRequired[CreateResponseAccessPrograms]
+    background_options: NotRequired[CreateResponseBackgroundOptions]
+    image: NotRequired[CreateResponseImage]
+    storage_routing: NotRequired[CreateResponseStorageRouting]
 
 
 class FileSearchTool(TypedDict):
@@ -1364,7 +1571,59 @@ Item: TypeAlias = Union[
     MCPToolCall,
     CustomToolCallOutput,
     CustomToolCall,
+    ReasoningDeadlineItem,
+    CurrentTimeReminderItem,
+    ConfigurationUpdateItem,
+    ClockCall,
+    ClockCallOutput,
+    VideoMetadataCall,
+    VideoMetadataCallOutput,
+    VideoReadCall,
+    VideoReadCallOutput,
 ]
+
+
+class ResponsesClientEventResponseCreate(TypedDict):
+    type: Literal["response.create"]
+    stream_id: NotRequired[str]
+    metadata: NotRequired[Metadata | None]
+    top_logprobs: NotRequired[int]
+    temperature: NotRequired[float | None]
+    top_p: NotRequired[float | None]
+    user: NotRequired[str]
+    safety_identifier: NotRequired[str | None]
+    prompt_cache_key: NotRequired[str | None]
+    prompt_cache_retention: NotRequired[Literal["in_memory", "24h"] | None]
+    prompt_cache_options: NotRequired[PromptCacheOptionsParam]
+    previous_response_id: NotRequired[str | None]
+    model: NotRequired[ModelIdsResponses]
+    background: NotRequired[bool | None]
+    max_tool_calls: NotRequired[int | None]
+    text: NotRequired[ResponseTextParam]
+    tools: NotRequired["ToolsArray"]
+    tool_choice: NotRequired[ToolChoiceParam]
+    prompt: NotRequired[Prompt | None]
+    service_tier: NotRequired[ServiceTierResponses | None]
+    truncation: NotRequired[Literal["auto", "disabled"] | None]
+    reasoning: NotRequired[Reasoning | None]
+    input: NotRequired[InputParam]
+    include: NotRequired[Sequence[IncludeEnum] | None]
+    parallel_tool_calls: NotRequired[bool | None]
+    store: NotRequired[bool | None]
+    instructions: NotRequired[str | None]
+    moderation: NotRequired[ModerationParam | None]
+    stream: NotRequired[bool | None]
+    stream_options: NotRequired[ResponseStreamOptions | None]
+    conversation: NotRequired[ConversationParam | None]
+    context_management: NotRequired[Sequence[ContextManagementParam] | None]
+    max_output_tokens: NotRequired[int | None]
+    access_programs: NotRequired[ResponsesClientEventResponseCreateAccessPrograms]
+    background_options: NotRequired[ResponsesClientEventResponseCreateBackgroundOptions]
+    image: NotRequired[ResponsesClientEventResponseCreateImage]
+    storage_routing: NotRequired[ResponsesClientEventResponseCreateStorageRouting]
+    generate: NotRequired[bool]
+
+
 Tool: TypeAlias = (
     FunctionTool
     | FileSearchTool
@@ -1382,6 +1641,8 @@ Tool: TypeAlias = (
     | ToolSearchToolParam
     | WebSearchPreviewTool
     | ApplyPatchToolParam
+    | ClockTool
+    | VideoReadTool
 )
 
 
