@@ -208,6 +208,7 @@
   reason: Clients may give it one, like any item.
   sides: [write, accept]
   schemas: [CompactionTriggerItemParam]
+  if_present: true
   add: {id: *text}
 
 - name: a custom result's status
@@ -220,6 +221,7 @@
   reason: The openai package 3.76.1 has them.
   sides: [write, accept]
   schemas: [CreateResponse, ResponsesClientEventResponseCreate]
+  if_present: true
   add:
     access_programs: {properties: {cyber: {enum: [standard, daybreak_blue, daybreak_red]}}}
     background_options:
@@ -231,6 +233,7 @@
   reason: A turn that generates nothing gives an id to continue from.
   sides: [write, accept]
   schemas: [ResponsesClientEventResponseCreate]
+  if_present: true
   add: {generate: *flag}
 
 - name: newer parameters of a compaction
@@ -255,6 +258,12 @@
       items: {properties: {type: *text, id: *text, action: *text, reason: *text}}
     prompt_cache_diagnostics: *object
     tool_usage: *object
+
+- name: newer fields of a compaction
+  reason: The openai package 3.76.1 has them.
+  sides: [read, emit]
+  schemas: [CompactResource]
+  add: {image: *object, reasoning: {$ref: Reasoning}, safety_identifier: *text, service_tier: *text}
 
 - name: raw usage of a compaction
   reason: It is read by the same code as a response's.

@@ -8,6 +8,8 @@ from .apis import Api
 from .pairing import NOUNS, Place, by_tag, places
 from .schema import Schema, Schemas, classes, leaves, values
 
+_MODEL_PLACES = ("request.model", "response.model", "compact.model")
+
 
 @dataclass(frozen=True, slots=True)
 class Change:
@@ -25,7 +27,9 @@ def changes(api: Api, old: Schemas, new: Schemas) -> list[Change]:
     """Return every difference, once."""
     found: list[Change] = []
     unions = set()
-    for place in places(api.roots(None, old, new), old, new):
+    # A socket's request has the fields of the usual one, whose changes would be listed twice.
+    roots = [root for root in api.roots(None, old, new) if root.label != "response.create"]
+    for place in places(roots, old, new):
         if "properties" in place.old:
             found += _fields(place)
             continue
@@ -71,7 +75,7 @@ def _values(place: Place, old: Schemas, new: Schemas) -> Iterator[Change]:
     for verb, value in _difference(values(place.old, old), values(place.new, new)):
         if place.path.endswith("error.code"):
             yield Change(verb, "error code", value)
-        elif place.path in ("request.model", "response.model"):
+        elif place.path in _MODEL_PLACES:
             yield Change(verb, "model", value)
         else:
             yield Change(verb, "enum value", value, f"of {place.path}")

@@ -34,6 +34,7 @@ class Overlay(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     define: dict[str, dict[str, Any]] = {}
     partial: dict[str, str] = {}
     schemas: list[str] = []
+    if_present: bool = False
     add: dict[str, dict[str, Any]] = {}
     retype: dict[str, dict[str, Any]] = {}
     optional: list[str] = []
@@ -64,6 +65,9 @@ def apply(path: Path, side: Side, contract: Schemas) -> tuple[Schemas, list[str]
         try:
             needless = [*_define(overlay, schemas)]
             for name in overlay.schemas:
+                if overlay.if_present and name not in schemas:
+                    needless.append(f"there is no schema {name}")
+                    continue
                 needless += _change_fields(overlay, name, schemas)
                 needless += _widen(overlay, name, schemas)
         except GenerationError as error:

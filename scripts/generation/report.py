@@ -26,7 +26,7 @@ class Drift:
     renamed: Sequence[tuple[str, str]]
     broken: Sequence[str]
     unknown: Sequence[Change]
-    retired: Sequence[str]
+    retired: Sequence[str] = ()
 
 
 def render(drift: Drift) -> str:

@@ -13,7 +13,7 @@ import re
 import threading
 from collections import Counter, deque
 
-from hypothesis import settings
+from hypothesis import note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -49,7 +49,7 @@ KEYWORDS = ["approve", "checkpoint", "on_tool_error", "output", "fallback"]
 
 
 def make_plan(seed):
-    """Hypothesis's own choices lean to the simplest, and these faults need several things at once."""
+    """Hypothesis leans to the simplest choices, and these faults need several things at once."""
     chance = random.Random(seed)
     pick = chance.choice
 
@@ -76,7 +76,7 @@ def make_plan(seed):
     }
 
 
-plans = st.integers(0, 2**32).map(make_plan)
+seeds = st.integers(0, 2**32)
 
 
 class Loop(RuleBasedStateMachine):
@@ -91,7 +91,7 @@ class Loop(RuleBasedStateMachine):
         self.calls, self.script, self.abandoned = {}, deque(), []
         self.effects, self.retries, self.finished = Counter(), Counter(), set()
         self.forbidden, self.said, self.heard, self.faults = set(), [], {}, []
-        self.speakers, self.saved, self.plan = {}, None, {}
+        self.speakers, self.saved, self.plan, self.seeds = {}, None, {}, ""
         self.release = threading.Event()
         self.tools = self.make_tools()
         self.say()
@@ -307,11 +307,17 @@ class Loop(RuleBasedStateMachine):
         else:
             stream.close()
 
-    @initialize(plan=plans)
-    def first_run(self, plan):
-        self.run(plan)
+    @initialize(seed=seeds)
+    def first_run(self, seed):
+        self.run_twice(seed)
 
-    @rule(plan=plans)
+    @rule(seed=seeds)
+    def run_twice(self, seed):
+        for _ in range(2):
+            self.seeds += f" {seed}"  # Hypothesis likes to repeat a value
+            note(plan := make_plan(self.seeds))
+            self.run(plan)
+
     def run(self, plan):
         self.plan, self.token, self.saved = plan, CancelToken(), None
         self.script = deque(plan["script"])
@@ -413,5 +419,5 @@ def numbers_of(message):
 
 TestLoop = Loop.TestCase
 TestLoop.settings = settings(
-    max_examples=int(os.environ.get("TURNWIRE_TEST_EXAMPLES", 200)), stateful_step_count=8
+    max_examples=int(os.environ.get("TURNWIRE_TEST_EXAMPLES", 120)), stateful_step_count=8
 )

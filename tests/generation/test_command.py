@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.generation import TEXT, clone, generate, openai_document, snapshot
+from tests.support.generation import clone, generate, openai_document, snapshot
 from tests.support.shared import shared_file
 
 pytest.importorskip("ruff", reason="the generator formats with ruff")
@@ -31,12 +31,12 @@ def test_check_names_stale_files_and_generating_restores_them(checkout):
 def test_a_stale_overlay_stops_an_update_before_it_writes(checkout):
     document = openai_document()
     message = document["components"]["schemas"]["ChatCompletionResponseMessage"]
-    message["properties"]["reasoning_content"] = TEXT
+    del message["properties"]["content"]
     (checkout / "next.json").write_text(json.dumps(document))
     before = snapshot(checkout)
     done = generate(checkout, "--update", f"openai={checkout / 'next.json'}")
     assert done.returncode == 1
-    assert done.stderr.startswith('error: the overlay "reasoning fields" no longer applies')
+    assert done.stderr.startswith('error: the overlay "content as parts" no longer applies')
     assert snapshot(checkout) == before
 
 
@@ -61,7 +61,7 @@ def test_three_months_of_real_drift_break_no_import(checkout):
         "added    bio_policy",
         "Conversation2 -> ResponseConversation",
         "event response.shell_call_command.delta",
-        "model gpt-daybreak-blue-latest",
+        "added    gpt-daybreak-blue-latest",
     } <= {line.strip() for line in lines}
     assert lines.count("  No import breaks.") == 2
     record = json.loads((checkout / "openapi/sources.json").read_bytes())

@@ -26,7 +26,8 @@ def options(node):
 
 def bare_references(node):
     if len(options(node)) == 1 and "$ref" in options(node)[0] and "properties" not in node:
-        return options(node)[0] | {"discriminator": {"propertyName": "type"}}
+        rest = {key: node[key] for key in node.keys() - {"anyOf", "oneOf"}}
+        return rest | options(node)[0] | {"discriminator": {"propertyName": "type"}}
     return node
 
 

@@ -2186,6 +2186,10 @@ class CompactResource(TypedDict):
     output: Sequence["ItemField"]
     created_at: int
     usage: ResponseUsage
+    image: NotRequired[Mapping[str, JsonValue]]
+    reasoning: NotRequired[Reasoning]
+    safety_identifier: NotRequired[str]
+    service_tier: NotRequired[str]
 
 
 class CompoundFilter(TypedDict):

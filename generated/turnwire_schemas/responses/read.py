@@ -1127,6 +1127,10 @@ class CompactResource(Struct, kw_only=True):
     created_at: int | None = None
     usage: Raw = Raw()
     """Holds raw JSON of `ResponseUsage`."""
+    image: dict[str, JsonValue] | None = None
+    reasoning: Reasoning | None = None
+    safety_identifier: str | None = None
+    service_tier: str | None = None
 
 
 class CompoundFilter(Struct, kw_only=True):
