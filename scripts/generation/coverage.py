@@ -27,9 +27,9 @@ def unknown(api: Api, changes: Sequence[Change], checkout: Checkout) -> list[Cha
 
 
 def _model_patterns(table: Path) -> list[str]:
-    """Return the patterns of the model table but the last, which only guesses at future models."""
+    """Return the patterns of the model table but those that only guess at future models."""
     rows = tomllib.loads(table.read_text(encoding="utf-8"))["models"]
-    return [row["match"] for row in rows[:-1]]
+    return [row["match"] for row in rows if not row.get("guess")]
 
 
 def _words(folder: Path) -> set[str]:

@@ -119,7 +119,11 @@ def test_plain_reasoning_goes_back_in_its_own_field_where_it_is_taken(name, fiel
 @pytest.mark.parametrize("name", ["deepseek", "kimi"])
 def test_a_turn_with_calls_carries_its_own_reasoning(name, streamed):
     whole = {"reasoning_content": "Hm.", "tool_calls": [CALL]}
-    assert round_trip(name, streamed, whole, [whole]) == {"role": "assistant", **whole}
+    assert round_trip(name, streamed, whole, [whole]) == {
+        "role": "assistant",
+        "content": None,
+        **whole,
+    }
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -34,7 +34,7 @@ from turnwire.testing import Call, Cut, Drop, Fail, FakeServer, Reject, Turn
 
 
 class Boom(Exception):
-    pass
+    is_caught = False
 
 
 class Interrupt(BaseException):
@@ -242,7 +242,8 @@ class Loop(RuleBasedStateMachine):
         return client
 
     def caught(self, error):
-        if isinstance(error, Boom):
+        if isinstance(error, Boom) and not error.is_caught:
+            error.is_caught = True
             self.retries[error.args[0]] += 1
 
     def run_again(self):
@@ -294,7 +295,14 @@ class Loop(RuleBasedStateMachine):
         return stream.result
 
     async def supervise(self, plan):
-        task = asyncio.create_task(self.drive_async(plan))
+        async def drive():
+            try:
+                return await self.drive_async(plan)
+            except Boom as error:  # it has reached its caller, though nobody awaits the task yet
+                self.caught(error)
+                raise
+
+        task = asyncio.create_task(drive())
         if plan["twice"]:
             for _ in range(plan["at"]):
                 await asyncio.sleep(0.0005)

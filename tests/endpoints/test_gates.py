@@ -25,7 +25,11 @@ def effort_of(explained):
         ("gpt-5.5", "none low medium high xhigh"),
         ("gpt-6-sol", "none low medium high xhigh max"),
         ("gpt-6.1-sol", "low medium high xhigh max"),
-        ("gpt-5.2-pro", "none minimal low medium high xhigh max"),
+        ("gpt-5.2-pro", "medium high xhigh"),
+        ("gpt-5-pro", "high"),
+        ("gpt-6.1-terra", "none low medium high xhigh max"),
+        ("gpt-6.2-sol", "low medium high xhigh max"),
+        ("us.openai.gpt-5.5", "none low medium high xhigh"),
         ("qwen3", "none minimal low medium high xhigh max"),
     ],
 )

@@ -32,9 +32,31 @@ def load(name):
     return cases
 
 
+def reread(case):
+    """Three kinds are labelled as the wire has them. Work out what they mean."""
+    expect, body = case["expect"], case["body"]
+    before = dict(expect)
+    if case["endpoint"] == "chat":
+        if found := re.match(r"\s*<think>.*?(</think>\s*|\Z)", expect.get("text", ""), re.DOTALL):
+            expect |= {"text": expect["text"][found.end() :], "reasoning_items": 1}
+        if expect.get("input_tokens") and (totals := re.findall(r'"total_tokens": ?(\d+)', body)):
+            hidden = int(totals[-1]) - expect["input_tokens"]
+            expect["output_tokens"] = max(expect["output_tokens"], hidden)
+    elif '"commentary"' in body and '"final_answer"' in body and "text" in expect:
+        last = json.loads(
+            re.findall(r"^data: ?(\{.*)", body, re.MULTILINE)[-1] if case["stream"] else body
+        )
+        messages = [item for item in last.get("response", last)["output"] if "phase" in item]
+        if len(messages) > 1:
+            expect["text"] = "\n\n".join(item["content"][0]["text"] for item in messages)
+    return expect != before
+
+
 @pytest.fixture(scope="module")
 def recordings():
-    return load("recorded.jsonl.gz")
+    cases = load("recorded.jsonl.gz")
+    assert sum(map(reread, cases)) == 20
+    return cases
 
 
 @pytest.fixture(scope="module")

@@ -198,7 +198,7 @@ def read_back(body):
                 "user": UserMessage,
                 "assistant": lambda text, made=made: AssistantMessage(text, *made),
                 "tool": lambda text, message=message: ToolResult(message["tool_call_id"], text),
-            }[message["role"]](message.get("content", ""))
+            }[message["role"]](message["content"] or "")
         )
     return history
 

@@ -269,7 +269,7 @@ def test_requests_of_every_shape_fit_the_upstream_spec(endpoint, schema):
             ToolCall("e", "f", ""),
         ),
         ToolResult("c", ["See.", PNG, PDF]),
-        ToolResult("e", [Image("https://example.com/a.png", detail="original"), PDF]),
+        ToolResult("e", [Image("https://example.com/a.png", detail="high"), PDF]),
         SystemMessage("Again."),
         UserMessage(Pdf("https://example.com/a.pdf") if endpoint == "responses" else "\ud83c"),
     ]

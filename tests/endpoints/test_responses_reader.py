@@ -189,7 +189,7 @@ def test_interleaved_messages_still_join_in_order():
     reply = stream(
         text("a", 0), text("c", 1), text("b", 0), text("d", 1), done(message("cd"), 1), completed()
     )
-    assert reply.message.parts == (Text("ab"), Text("cd"))
+    assert reply.message.parts == (Text("ab"), Text("\n\ncd"))
 
 
 def test_half_a_surrogate_pair_waits_for_its_other_half():

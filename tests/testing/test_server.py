@@ -274,7 +274,7 @@ def test_a_wait_that_is_not_met_raises():
     ("mistake", "message"),
     [
         (lambda: FakeServer(["Hi"]), "A step is"),
-        (lambda: FakeServer(dialect="groq"), "dialect"),
+        (lambda: FakeServer(dialect="klingon"), "dialect"),
         (lambda: Stall(after=2), "need a turn"),
         (lambda: RawResponse("", chunk_size=0), "chunk_size"),
     ],

@@ -31,6 +31,8 @@ class ModelDeclaration(TypedDict, total=False):
             effort or with `none`; `"effort_none"` means only with `none` spelled out.
         chat_tools: When it takes tools on Chat Completions, in the same terms.
         summary: It can summarise its reasoning.
+        system_in_input: It does not cache `instructions`, so the system prompt leads the input.
+        strict_bounds: Its strict mode takes patterns, formats and bounds.
     """
 
     base: str
@@ -40,6 +42,8 @@ class ModelDeclaration(TypedDict, total=False):
     sampling: Condition
     chat_tools: Condition
     summary: bool
+    system_in_input: bool
+    strict_bounds: bool
 
 
 ModelLookUp: TypeAlias = Callable[[str], ModelDeclaration | None]
@@ -55,6 +59,8 @@ class ModelFacts(msgspec.Struct, frozen=True, kw_only=True):
     sampling: Condition = "always"
     chat_tools: Condition = "always"
     summary: bool = True
+    system_in_input: bool = False
+    strict_bounds: bool = True
 
     @property
     def known(self) -> bool:
@@ -118,22 +124,34 @@ def _merge(model: str, declaration: ModelDeclaration) -> ModelFacts:
 
 @lru_cache(maxsize=512)
 def _built_in_facts(model: str) -> ModelFacts:
-    name = _family_name(model)
-    if len(name) > 200:  # no real name is, and the patterns are not linear
+    if len(model) > 200:  # no real name is, and the patterns are not linear
         return ModelFacts()
-    return next((row for row in _rows() if re.fullmatch(row.match, name)), ModelFacts())
+    name, table = _family_name(model), _table()
+    facts = next((row for row in table.models if re.fullmatch(row.match, name)), ModelFacts())
+    is_tuned = re.fullmatch(table.names.fine_tuned, model.strip().lower())
+    return msgspec.structs.replace(facts, strict_bounds=False) if is_tuned else facts
+
+
+class _Names(msgspec.Struct):
+    ignored: list[str]
+    fine_tuned: str
+
+
+class _Table(msgspec.Struct):
+    names: _Names
+    models: list[ModelFacts]
 
 
 @cache
-def _rows() -> list[ModelFacts]:
-    return msgspec.convert(built_in("models"), list[ModelFacts])
+def _table() -> _Table:
+    return msgspec.convert(built_in("models"), _Table)
 
 
 def _family_name(model: str) -> str:
     name = model.strip().lower()
-    if name.startswith("ft:"):
-        name = name.split(":")[1]
-    return re.sub(r"-(\d{4}-\d\d-\d\d|\d{8})$", "", name)
+    for pattern in _table().names.ignored:
+        name = re.sub(pattern, lambda found: "".join(found.groups()), name)
+    return name
 
 
 def _holds(condition: Condition, effort: str | None) -> bool:

@@ -42,6 +42,17 @@ class ServerProfile(msgspec.Struct, frozen=True, kw_only=True):
         custom_tools: Chat takes free-text tools. Otherwise they are sent as functions.
         chat_call_id: A regular expression for the call ids that Chat takes. Others are replaced
             by nine letters and digits.
+        include: Responses may be asked to include encrypted reasoning.
+        prompt_cache_key: The server takes that parameter.
+        json_schema: Chat takes an output schema. Otherwise the schema goes in the prompt.
+        schema_with_tools: An output schema may go together with tools. Otherwise likewise.
+        ref_siblings: A tool's schema may have keywords beside a `$ref`.
+        system_messages: Chat takes system messages anywhere. Otherwise a late one is marked text.
+        alternate_roles: Chat refuses two messages in a row of one role, so they are merged.
+        original_detail: Chat takes the image detail `original`.
+        reports_cut_off: Responses says when it reached the output limit. Otherwise usage decides.
+        unforceable_models: A regular expression for the models that refuse a forced tool choice
+            unless the effort is `none`.
     """
 
     name: str = "plain"
@@ -58,6 +69,16 @@ class ServerProfile(msgspec.Struct, frozen=True, kw_only=True):
     missing_reply: str | None = None
     custom_tools: bool = False
     chat_call_id: str = ".{1,64}"
+    include: bool = True
+    prompt_cache_key: bool = True
+    json_schema: bool = True
+    schema_with_tools: bool = True
+    ref_siblings: bool = True
+    system_messages: bool = False
+    alternate_roles: bool = False
+    original_detail: bool = False
+    reports_cut_off: bool = False
+    unforceable_models: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.hosts, str) or isinstance(self.send_reasoning, str):
@@ -71,10 +92,11 @@ class ServerProfile(msgspec.Struct, frozen=True, kw_only=True):
             raise ConfigError('api_path must be a path such as "/v1", with no slash at its end.')
         if not re.fullmatch(r"[\w-]+", self.key_header, re.ASCII):
             raise ConfigError('key_header must be the name of a header, such as "api-key".')
-        try:
-            re.compile(self.chat_call_id)
-        except re.error as error:
-            raise ConfigError(f"chat_call_id is not a regular expression: {error}") from error
+        for name in ("chat_call_id", "unforceable_models"):
+            try:
+                re.compile(getattr(self, name) or "")
+            except re.error as error:
+                raise ConfigError(f"{name} is not a regular expression: {error}") from error
 
 
 class ServerTable:
@@ -125,5 +147,5 @@ def _merge(name: str, row: object, known: Mapping[str, ServerProfile]) -> Server
 
 @cache
 def _built_in_profiles() -> dict[str, ServerProfile]:
-    rows = msgspec.convert(built_in("servers"), dict[str, object])
+    rows = msgspec.convert(built_in("servers")["servers"], dict[str, object])
     return {name: _merge(name, row, {}) for name, row in {**rows, "plain": {}}.items()}

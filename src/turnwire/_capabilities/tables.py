@@ -39,8 +39,8 @@ def _character_at(text: str, complaint: str) -> str:
     return text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
 
 
-def built_in(name: str) -> object:
-    return read_toml(Path(__file__).with_name(f"{name}.toml"))[name]
+def built_in(name: str) -> dict[str, object]:
+    return read_toml(Path(__file__).with_name(f"{name}.toml"))
 
 
 def check_row(row: object, row_type: type[T], keys: Iterable[str], where: str) -> T:

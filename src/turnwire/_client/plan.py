@@ -17,6 +17,7 @@ from turnwire._endpoints.history.repair import repair
 from turnwire._endpoints.history.turns import AssistantTurn
 from turnwire._endpoints.notices import Notices
 from turnwire._endpoints.toolset import report_not_strict, sort_tools
+from turnwire._endpoints.wire_schema import fit_output, fit_tool
 from turnwire._vocabulary.codec.json_text import JsonObject, parse_object
 from turnwire._vocabulary.errors import ConfigError, ConversionError
 from turnwire._vocabulary.notices import Notice
@@ -70,7 +71,8 @@ def make_plan(
     notices = Notices()
     options = gate(options, route, notices)
     tools, hosted_tools = sort_tools(options, notices)
-    if question.not_strict_because:
+    options, json_mode = fit_output(options, route, notices)
+    if question.not_strict_because and "output_schema" in options:
         report_not_strict("the output", question.not_strict_because, notices)
     dialect = codec.dialect(route, options)
     turns = repair(question.messages, origin, dialect, terms.refused, notices, question.memo)
@@ -80,10 +82,11 @@ def make_plan(
     prompt = Prompt(
         route=route,
         turns=turns,
-        tools=tools,
+        tools=[fit_tool(spec, route, notices) for spec in tools],
         hosted_tools=hosted_tools,
         options=options,
         stream=stream,
+        json_mode=json_mode,
     )
     body = codec.build_body(prompt, notices)
     return Plan(codec=codec, prompt=prompt, origin=origin, body=body, notices=tuple(notices))

@@ -34,6 +34,8 @@ class Prompt:
     hosted_tools: list[HostedTool]
     options: Options
     stream: bool
+    json_mode: bool
+    """Ask for JSON of any shape, since the schema is in the system prompt."""
 
 
 class Reader(Protocol):
@@ -84,8 +86,3 @@ def arguments_text(value: object) -> str:
     if value is None:
         return ""
     return value if isinstance(value, str) else dump_json(value).decode()
-
-
-def counter(value: int | None) -> int:
-    """Return a token count, or 0 for anything that cannot be one."""
-    return max(value or 0, 0)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
+from turnwire._endpoints.corrections.arguments import correct_arguments, is_repeat
+from turnwire._endpoints.corrections.silence import check_answer
 from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.codec.json_text import mend_surrogates
 from turnwire._vocabulary.events import (
@@ -21,6 +24,7 @@ from turnwire._vocabulary.events import (
 from turnwire._vocabulary.messages import AssistantMessage, StopReason
 from turnwire._vocabulary.parts import OpaqueItem, Origin, Part, Reasoning, Refusal, Text, ToolCall
 from turnwire._vocabulary.reply import Usage
+from turnwire._vocabulary.tools import ToolSpec
 
 if TYPE_CHECKING:
     from turnwire._vocabulary.reply import WireResponse
@@ -86,8 +90,28 @@ class OpenPart:
             self.write("\ufffd")
 
 
+class _OpenCall(OpenPart):
+    """Arguments that begin as a string wait for their end, since they may be encoded twice."""
+
+    __slots__ = ("is_held", "notices")
+
+    def __init__(self, part: Part, index: int, rank: float, draft: Draft) -> None:
+        super().__init__(part, index, rank, draft.events)
+        self.notices = draft.notices
+        self.is_held = False
+
+    def write(self, text: str) -> None:
+        self.is_held = self.is_held or (not self.pieces and text.startswith('"'))
+        if self.is_held:
+            self.pieces.append(text)
+        elif not is_repeat(self.pieces, text, self.notices):
+            super().write(text)
+
+
 class Draft:
-    def __init__(self, origin: Origin, *, show_reasoning: bool) -> None:
+    def __init__(
+        self, origin: Origin, *, show_reasoning: bool, tools: Sequence[ToolSpec] = ()
+    ) -> None:
         self.origin = origin
         self.events: list[Event] = []
         self.notices = Notices()
@@ -96,17 +120,25 @@ class Draft:
         self.stop_reason = StopReason.UNKNOWN
         self.wire: WireResponse | None = None
         self._show_reasoning = show_reasoning
+        self._tools = tools
+        self._discarded: list[OpenPart] = []
         self._parts: list[OpenPart] = []
+        self._last_text: OpenPart | None = None
         self._speakers: deque[OpenPart] = deque()
 
     def start(self, part: Part, rank: float) -> OpenPart:
         # Text parts take turns, so that their deltas join to the reply's text even when a server
         # interleaves them: the events of a later one wait until the earlier one ends.
         waits = isinstance(part, Text) and bool(self._speakers)
-        opened = OpenPart(part, len(self._parts), rank, [] if waits else self.events)
+        opened: OpenPart
+        if isinstance(part, ToolCall) and part.kind == "function":
+            opened = _OpenCall(part, len(self._parts), rank, self)
+        else:
+            opened = OpenPart(part, len(self._parts), rank, [] if waits else self.events)
         self._parts.append(opened)
         if isinstance(part, Text):
             self._speakers.append(opened)
+            self._last_text = opened
         opened.out.append(PartStart(index=opened.index, part=part))
         return opened
 
@@ -126,6 +158,13 @@ class Draft:
         """End a part, as `part` or else as its deltas left it."""
         opened.flush()
         opened.part = opened.so_far() if part is None else part
+        if isinstance(opened, _OpenCall) and isinstance(call := opened.part, ToolCall):
+            named = (s for s in self._tools if (s.name, s.namespace) == (call.name, call.namespace))
+            if opened.is_held:
+                call = replace(call, arguments=mend_surrogates(call.arguments))
+            opened.part = call = correct_arguments(call, next(named, None), self.notices)
+            if opened.is_held:
+                opened.out.append(ArgumentsDelta(call.arguments, index=opened.index))
         opened.is_ended = True
         opened.pieces = []
         opened.out.append(PartEnd(index=opened.index, part=opened.part))
@@ -134,6 +173,22 @@ class Draft:
             if self._speakers:
                 self.events += self._speakers[0].out
                 self._speakers[0].out = self.events
+
+    def discard(self, opened: OpenPart) -> None:
+        """End a part that turned out to be none, and leave it out of the message."""
+        self.end(opened, opened.part)
+        self._discarded.append(opened)
+
+    def last_character(self) -> str:
+        """Return the end of the text so far."""
+        opened = self._last_text
+        if opened is None or not isinstance(opened.part, Text):
+            return ""
+        return (opened.pieces[-1] if opened.pieces else opened.part.text)[-1:]
+
+    def check_answer(self) -> None:
+        names = [spec.name for spec in self._tools]
+        check_answer(self.message(), self.usage, names, self.notices)
 
     def take_events(self) -> list[Event]:
         """Return the events since the last time. Open parts keep writing to the same list."""
@@ -156,6 +211,7 @@ class Draft:
         parts = [
             (next(texts) if isinstance(opened.part, Text) else opened).so_far()
             for opened in sorted(self._parts, key=lambda opened: opened.rank)
+            if opened not in self._discarded
         ]
         stop_reason = self.stop_reason
         if stop_reason is StopReason.END_TURN and any(isinstance(p, Refusal) for p in parts):

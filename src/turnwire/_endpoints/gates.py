@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, TypeAlias
 
 from turnwire._capabilities.routing import Route, wants_responses
@@ -19,6 +20,7 @@ _Gated: TypeAlias = Literal[
     "parallel_tool_calls",
     "responses_params",
     "chat_params",
+    "prompt_cache_key",
 ]
 _SAMPLING: tuple[_Gated, ...] = ("temperature", "top_p")
 _PENALTIES: tuple[_Gated, ...] = ("presence_penalty", "frequency_penalty")
@@ -49,6 +51,15 @@ def gate(options: Options, route: Route, notices: Notices) -> Options:
             unless = ' unless effort is "none"' if facts.takes_chat_tools("none") else ""
             why = f"{model} is known to refuse them there{unless}"
             notices.add("tools_refused_on_chat", "Tools were sent on Chat", why, _USE_RESPONSES)
+
+    server = route.server
+    if not server.prompt_cache_key:
+        drop("prompt_cache_key", "the server does not take it", "Unset it.")
+    is_forced = kept.get("tool_choice") not in (None, "auto", "none")
+    unforceable = server.unforceable_models if kept.get("effort") != "none" else None
+    if is_forced and unforceable and re.fullmatch(unforceable, route.model, re.IGNORECASE):
+        why = f"{model} refuses a forced choice while it reasons"
+        drop("tool_choice", why, 'Pass effort="none", or ask for the tool in the prompt.')
 
     if not facts.takes_sampling(kept.get("effort")):
         unless = ' unless effort is "none"' if facts.takes_sampling("none") else ""

@@ -38,8 +38,6 @@ Code: TypeAlias = Literal[
     "arguments_corrected",
     "call_in_text",
     "empty_reply",
-    "input_truncated",
-    "output_dropped",
     "compaction_dropped",
     "fallback_used",
     "websocket_refused",

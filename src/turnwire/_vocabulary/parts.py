@@ -83,6 +83,7 @@ class Refusal(Part):
     text: str
 
 
+@may_grow
 @dataclass(frozen=True, slots=True)
 class ToolCall(Part):
     """A model's request to run one of your tools.
@@ -91,6 +92,7 @@ class ToolCall(Part):
         id: What the `ToolResult` must name.
         arguments: Exactly what the model wrote: JSON, or free text for a custom tool.
         caller: The server-side program that made the call, where it was not the model itself.
+        is_async: The model goes on without it, and the result may come turns later.
     """
 
     id: str
@@ -100,6 +102,7 @@ class ToolCall(Part):
     kind: Literal["function", "custom"] = "function"
     namespace: str | None = None
     caller: JsonObject | None = field(default=None, hash=False)
+    is_async: bool = False
 
     @property
     def args(self) -> dict[str, object]:

@@ -42,6 +42,7 @@ class Script:
     def __init__(
         self,
         endpoints: Mapping[str, Endpoint],
+        rules: Iterable[Callable[[Field], None]],
         *,
         respond: Callable[[RecordedRequest], Step] | None,
         api_key: str | None,
@@ -49,6 +50,7 @@ class Script:
         pace: float,
     ) -> None:
         self._endpoints = endpoints
+        self._rules = rules
         self._respond = respond
         self._api_key = api_key
         self._strict = strict
@@ -85,6 +87,8 @@ class Script:
             streamed = fields["stream"].flag()
             if self._strict:
                 endpoint.check(fields)
+                for rule in self._rules:
+                    rule(fields)
             # Together, so that concurrent requests are listed in the order of their steps.
             with self.changed:
                 index = self._record(request)

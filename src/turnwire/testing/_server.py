@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Self
 
 from turnwire._capabilities.models import ModelTable
 from turnwire.testing._chat import ChatEndpoint
+from turnwire.testing._dialects import OPEN_REASONING, RULES, Dialect
 from turnwire.testing._loopback import Loopback
 from turnwire.testing._output import Endpoint
 from turnwire.testing._responses import ResponsesEndpoint
@@ -29,8 +30,8 @@ class FakeServer:
             several threads at once. An exception from it is raised again by `close`.
         api_key: The key to demand. By default any key, or none, will do.
         chat_only: Answer 404 on `/responses`.
-        dialect: With `"deepseek"`, Chat sends `reasoning_content`, and demands it back on turns
-            with calls.
+        dialect: Also refuse what that server does. With `"deepseek"` and `"kimi"`, Chat sends
+            `reasoning_content`, and demands it back on turns with calls.
         strict: Whether to refuse the requests that OpenAI would.
         pace: Seconds between the events of a stream.
     """
@@ -41,21 +42,23 @@ class FakeServer:
         respond: Callable[[RecordedRequest], Step] | None = None,
         api_key: str | None = None,
         chat_only: bool = False,
-        dialect: Literal["openai", "deepseek"] = "openai",
+        dialect: Dialect = "openai",
         strict: bool = True,
         pace: float = 0,
     ) -> None:
-        if dialect not in ("openai", "deepseek"):
-            raise ValueError(f"`dialect` is 'openai' or 'deepseek', not {dialect!r}.")
+        if dialect not in RULES:
+            raise ValueError(f"`dialect` is one of {', '.join(map(repr, RULES))}, not {dialect!r}.")
         if pace < 0:
             raise ValueError("`pace` must be 0 seconds or more.")
         models = ModelTable()
         endpoints: dict[str, Endpoint] = {
-            "chat": ChatEndpoint(models, open_reasoning=dialect == "deepseek")
+            "chat": ChatEndpoint(models, open_reasoning=dialect in OPEN_REASONING)
         }
-        if not chat_only:
+        if not chat_only and dialect != "gemini":
             endpoints["responses"] = ResponsesEndpoint(models)
-        self._script = Script(endpoints, respond=respond, api_key=api_key, strict=strict, pace=pace)
+        self._script = Script(
+            endpoints, RULES[dialect], respond=respond, api_key=api_key, strict=strict, pace=pace
+        )
         self._script.add(steps)
         self._loopback: Loopback | None = None
         self._lock = threading.Lock()

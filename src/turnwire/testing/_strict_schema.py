@@ -1,7 +1,8 @@
-"""The subset of JSON Schema that OpenAI takes in strict mode."""
+"""The JSON Schema that OpenAI takes, in strict mode and out of it."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 _FORBIDDEN = frozenset(
@@ -9,6 +10,7 @@ _FORBIDDEN = frozenset(
     | {"propertyNames", "minProperties", "maxProperties", "unevaluatedProperties"}
     | {"uniqueItems", "contains", "minContains", "maxContains", "unevaluatedItems"}
 )
+_SHAPES = frozenset({"properties", "$ref", "anyOf", "oneOf", "allOf"})
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 
 
@@ -16,7 +18,32 @@ def strict_problem(schema: object) -> str | None:
     """Return the first reason why strict mode would refuse this schema, if there is one."""
     if not isinstance(schema, dict) or schema.get("type") != "object" or "anyOf" in schema:
         return "schema must be a JSON Schema of 'type: \"object\"'."
+    for keyword, most in (("properties", 5000), ("enum", 1000)):
+        if sum(len(_members(node.get(keyword))) for node in subschemas(schema)) > most:
+            return f"the schema has more than {most} of '{keyword}'."
     return next(_problems(schema, ()), None)
+
+
+def plain_problem(schema: object) -> str | None:
+    """Return the first reason why a function's schema would be refused in any mode."""
+    if isinstance(schema, dict) and schema.get("type") == "object" and not schema.keys() & _SHAPES:
+        return "object schema missing properties."
+    for node in subschemas(schema):
+        if isinstance(node.get("items"), list):
+            return "'items' is not of type 'object', 'boolean'."
+        if node.get("type") == "array" and "items" not in node:
+            return "array schema missing items."
+    return None
+
+
+def subschemas(schema: object) -> Iterator[dict[str, object]]:
+    if isinstance(schema, dict):
+        yield schema
+        for keyword in ("items", "additionalProperties"):
+            yield from subschemas(schema.get(keyword))
+        for keyword in ("properties", "anyOf", "oneOf", "allOf", "$defs", "definitions"):
+            for _, member in _members(schema.get(keyword)):
+                yield from subschemas(member)
 
 
 def _problems(schema: object, path: tuple[str, ...]) -> Iterator[str]:
@@ -30,6 +57,10 @@ def _problems(schema: object, path: tuple[str, ...]) -> Iterator[str]:
         yield f"{where} $ref cannot have keywords {sorted(schema.keys() - {'$ref'})}."
     if "format" in schema and schema["format"] not in _FORMATS:
         yield f"{where} {schema['format']!r} is not a valid format."
+    if re.search(r"(?<!\\)\(\?<?[=!]", str(schema.get("pattern"))):
+        yield f"{where} regex lookaround is not supported."
+    if "properties" in schema and path.count("properties") >= 10:
+        yield f"{where} the schema is nested more than 10 levels deep."
 
     types = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
     if "array" in types and "items" not in schema:

@@ -70,7 +70,7 @@ class HttpAttempt(Attempt):
             if self._body.is_stream or self.reader.plan.prompt.stream:
                 raise self._cut_short()
             raise failure or ProtocolError("The server's answer is empty.")
-        endpoint.finish()
+        self.reader.finish()
 
     def _read_document(self, data: bytes) -> None:
         try:

@@ -9,6 +9,7 @@ from turnwire._client.config import ClientConfig
 from turnwire._client.plan import Plan, make_plan
 from turnwire._endpoints.history.replay import fingerprint
 from turnwire._endpoints.notices import Notices
+from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import APIError
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import OpaqueItem, Reasoning
@@ -26,6 +27,7 @@ class Recovery:
         self._stream = stream
         self._before = self._terms = config.terms(options)
         self._notices = Notices()
+        self._bodies: list[JsonObject] = []
 
     def plan(self) -> Plan:
         question, options = self._question, self._options
@@ -36,9 +38,19 @@ class Recovery:
 
     def may_cure(self, error: APIError, plan: Plan) -> bool:
         """Whether the next `plan` differs in a way that may pass. This is not a retry."""
+        from turnwire._client.call.refusals import amend_profile
         from turnwire._transport.failures.classification import refuses_reasoning
 
-        return refuses_reasoning(error) and self._leave_out_items(error, plan)
+        if refuses_reasoning(error) and self._leave_out_items(error, plan):
+            return True
+        self._bodies.append(plan.body)
+        server = amend_profile(error, plan, self._notices)
+        if server is None:
+            return False
+        before, self._terms = self._terms, self._terms._replace(server=server)
+        if self.plan().body in self._bodies:  # as when it refuses both spellings
+            self._terms = before
+        return self._terms is not before
 
     def commit(self) -> None:
         """Hear that the last plan succeeded. Only that shows what was to blame."""

@@ -24,7 +24,7 @@ class ReplyReader:
 
     def __init__(self, plan: Plan, cancel: CancelToken | None, *, shows_reasoning: bool) -> None:
         self.plan = plan
-        self.draft = Draft(plan.origin, show_reasoning=shows_reasoning)
+        self.draft = Draft(plan.origin, show_reasoning=shows_reasoning, tools=plan.prompt.tools)
         self.endpoint = plan.codec.reader(plan.prompt, self.draft)
         self.first_event_at: float | None = None
         self._cancel = cancel
@@ -38,6 +38,10 @@ class ReplyReader:
         if self._wants_wire_events and data != b"[DONE]":
             self.draft.events.append(WireEvent(endpoint=self.plan.origin.endpoint, data=data))
         self.endpoint.read_event(data)
+
+    def finish(self) -> None:
+        self.endpoint.finish()
+        self.draft.check_answer()
 
     def take_events(self) -> Iterable[Event]:
         events, cancel = self.draft.take_events(), self._cancel

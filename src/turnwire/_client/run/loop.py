@@ -17,7 +17,12 @@ from turnwire._client.run.permission import Offer, forbidden_results
 from turnwire._client.run.run_options import RunRules, RunState
 from turnwire._client.run.steps import Callback, Emit, Steps, StopTools, StreamClosed, call_model
 from turnwire._client.run.tool_round import ToolRounds
-from turnwire._client.run.typed_output import ask_to_correct, load_output_type, with_output
+from turnwire._client.run.typed_output import (
+    ask_to_correct,
+    load_output_type,
+    read_output,
+    with_output,
+)
 from turnwire._client.target import Target
 from turnwire._vocabulary.cancel import raise_if_cancelled
 from turnwire._vocabulary.conversation import Conversation
@@ -82,6 +87,7 @@ class ToolLoop(Generic[T]):
         self._reply: Reply | None = None
         self._turns = 0
         self._corrections = 0
+        self._wants_schema = False
         self._notices: dict[Notice, None] = {}
 
     def steps(self) -> Steps[None]:
@@ -121,7 +127,6 @@ class ToolLoop(Generic[T]):
             self._rules,
             cancel=self._cancel,
             observer=self._observer,
-            on_notice=self._note,
             is_concurrent=self._is_concurrent,
         )
         raise_if_cancelled(self._cancel)
@@ -133,6 +138,7 @@ class ToolLoop(Generic[T]):
                 return self._result(self._reply or self._as_reply(ledger.open.reply), (), pending)
             reply = self._reply
             if reply and (_is_final(reply) or not self._runs_tools):
+                self._wants_schema &= not ledger.refresh().is_followed
                 if not ledger.refresh().is_followed and (result := self._conclude(reply, ledger)):
                     return result
                 yield from checkpoints.save()
@@ -205,6 +211,8 @@ class ToolLoop(Generic[T]):
             options = {**options, "tool_choice": None}  # or the model could never stop
         options = {**question.options, **options}
         options |= {**steering, **merge_options(_named_in(options, steering), steering)}
+        if self._wants_schema:
+            options |= {"tools": None, "tool_choice": None, "parallel_tool_calls": None}
         return with_output(replace(question, options=options, memo=self._memo), self._output)
 
     def _conclude(self, reply: Reply, ledger: Ledger) -> Result[T] | None:
@@ -212,10 +220,13 @@ class ToolLoop(Generic[T]):
         try:
             return self._result(reply, (self._read(reply),), [])
         except OutputInvalidError as error:
-            is_spent = self._corrections == self._rules.output_retries
+            # Where the tools kept the schema out, it is asked for once they are done.
+            is_deferred = any(notice.code == "schema_deferred" for notice in reply.notices)
+            is_spent = self._corrections == self._rules.output_retries and not is_deferred
             if is_spent or self._turns == self._rules.max_turns or reply.tool_calls:
                 raise
-            self._corrections += 1
+            self._corrections += not is_deferred
+            self._wants_schema = is_deferred or self._wants_schema
             ledger.add_message(ask_to_correct(error))
             return None
 
@@ -249,7 +260,9 @@ class ToolLoop(Generic[T]):
                 error.add_note(f"The last checkpoint failed too: {failure!r}")
 
     def _read(self, reply: Reply) -> T:
-        return self._output.read(reply) if self._output else cast("T", reply.text)
+        return (
+            read_output(self._output, reply, self._note) if self._output else cast("T", reply.text)
+        )
 
     def _note(self, notice: Notice) -> None:
         self._notices[notice] = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 from turnwire._client.observer import Observer
@@ -16,7 +15,6 @@ from turnwire._client.run.tool_run import ToolRun
 from turnwire._vocabulary.cancel import CancelToken, raise_if_cancelled
 from turnwire._vocabulary.errors import ConfigError, ToolArgumentsError, ToolError
 from turnwire._vocabulary.events import ToolEnd, ToolStart
-from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.parts import OpaqueItem, ToolCall
 from turnwire._vocabulary.tools import Tool, ToolSpec, bind_call
 
@@ -30,7 +28,6 @@ class ToolRounds:
         *,
         cancel: CancelToken | None,
         observer: Observer,
-        on_notice: Callable[[Notice], None],
         is_concurrent: bool,
     ) -> None:
         self._ledger = ledger
@@ -38,7 +35,6 @@ class ToolRounds:
         self._rules = rules
         self._cancel = cancel
         self._observer = observer
-        self._on_notice = on_notice
         self._is_concurrent = is_concurrent
 
     def answer(self, offer: Offer) -> Steps[list[ToolCall | OpaqueItem]]:

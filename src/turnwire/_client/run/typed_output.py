@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from turnwire._client.call.call_input import CallInput
+from turnwire._endpoints.corrections.typed_text import unwrap
+from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.errors import OutputInvalidError
 from turnwire._vocabulary.messages import UserMessage
+from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options
+from turnwire._vocabulary.reply import Reply
 
 if TYPE_CHECKING:
     from turnwire._vocabulary.schema.output import OutputType
@@ -27,6 +32,20 @@ def with_output(question: CallInput, output: OutputType[T] | None) -> CallInput:
         return question
     options: Options = {**question.options, "output_schema": output.schema}
     return replace(question, options=options, not_strict_because=output.not_strict_because)
+
+
+def read_output(output: OutputType[T], reply: Reply, note: Callable[[Notice], None]) -> T:
+    texts = output.answer_of(reply)
+    try:
+        return output.validate("".join(texts), reply)
+    except OutputInvalidError:
+        notices = Notices()
+        if (inner := unwrap(texts, notices)) is None:
+            raise
+    value = output.validate(inner, reply)
+    for notice in notices:
+        note(notice)
+    return value
 
 
 def ask_to_correct(error: OutputInvalidError) -> UserMessage:

@@ -10,7 +10,9 @@ from typing import Literal
 from turnwire._endpoints.chat.lowering import restore
 from turnwire._endpoints.chat.reasoning import signature_item
 from turnwire._endpoints.codec import arguments_text
+from turnwire._endpoints.corrections.arguments import is_repeat
 from turnwire._endpoints.draft import Draft, OpenPart
+from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.codec.json_text import JsonObject, is_json_object
 from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.parts import Reasoning, ToolCall
@@ -46,13 +48,12 @@ class _Call:
             return True
         return not ((name or self.named_again) and self._is_whole_before(piece))
 
-    def extend(self, name: str, piece: str) -> None:
+    def extend(self, name: str, piece: str, notices: Notices) -> None:
         if name and not self.pieces:  # it may come in pieces, or again and again
             self.name = name if name.startswith(self.name) else self.name + name
         self.name = self.name or name
         self.named_again = not piece and bool(self.pieces and (name or self.named_again))
-        is_repeat = name and self._is_whole_before(piece) and piece == "".join(self.pieces)
-        if piece and not is_repeat:
+        if piece and not (self.kind == "function" and is_repeat(self.pieces, piece, notices)):
             self.pieces.append(piece)
             if self.opened is not None:
                 self.opened.write(piece)
@@ -104,7 +105,7 @@ class Calls:
         if is_custom:
             call.kind = "custom"
         call.signature = fragment.extra_content or call.signature
-        call.extend(name, piece)
+        call.extend(name, piece, self._draft.notices)
         if call.opened is None:
             self._start_ready()
 
@@ -153,7 +154,7 @@ class Calls:
     def _start(self, call: _Call, position: int) -> OpenPart:
         arguments = "".join(call.pieces)
         whole = ToolCall(call.id, call.name, arguments, kind=call.kind)
-        restored = restore(whole, self._tools.get(call.name))
+        restored = restore(whole, self._tools.get(call.name), self._draft.notices)
         call.opened = self._draft.start(replace(restored, arguments=""), CALL_RANK + position)
         call.opened.write(restored.arguments)
         return call.opened

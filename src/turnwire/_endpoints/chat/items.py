@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, assert_never
 from turnwire._capabilities.routing import Route
 from turnwire._capabilities.servers import ServerProfile
 from turnwire._endpoints.chat.lowering import flat_name, function_arguments
+from turnwire._endpoints.chat.order import merge_neighbours, reply_to_results
 from turnwire._endpoints.chat.reasoning_replay import reasoning_obstacle, replay_reasoning
 from turnwire._endpoints.content import PDF_NAME, Content, split_text
 from turnwire._endpoints.history.dialect import Dialect
@@ -26,7 +27,9 @@ if TYPE_CHECKING:
 
 def dialect(route: Route, options: Options) -> Dialect:
     server = route.server
-    return Dialect(server, re.compile(server.chat_call_id), partial(reasoning_obstacle, server))
+    obstacle = partial(reasoning_obstacle, server)
+    call_id = re.compile(server.chat_call_id)
+    return Dialect(server, call_id, obstacle, original_detail=server.original_detail)
 
 
 def chat_messages(
@@ -47,10 +50,19 @@ def chat_messages(
                 turn.wire = [_user(turn.content)]
             messages += turn.wire
         elif isinstance(turn, SystemMessage):
-            if instructions or messages:
-                what = "A system message was folded into the first message"
-                notices.add("system_messages_merged", what, "chat templates refuse others")
-            instructions.append(turn.text)
+            if server.system_messages and turn.role == "developer":
+                messages.append({"role": "developer", "content": turn.text})
+            elif server.system_messages:
+                messages.append({"role": "system", "content": turn.text})
+            elif messages:  # moving it to the start would void the prompt cache
+                what = "A late system message was sent as marked user text"
+                notices.add("system_message_marked", what, "chat templates take one only first")
+                messages.append({"role": "user", "content": f"[System message]\n{turn.text}"})
+            else:
+                if instructions:
+                    what = "A system message was folded into the first message"
+                    notices.add("system_messages_merged", what, "chat templates refuse others")
+                instructions.append(turn.text)
         elif isinstance(turn, OpaqueMessage):
             raise ConversionError(
                 f"A {turn.item.get('type')!r} item can be sent only to Responses. "
@@ -59,23 +71,12 @@ def chat_messages(
         else:
             assert_never(turn)
     if server.missing_reply:
-        messages = _reply_to_results(messages, server.missing_reply, notices)
+        messages = reply_to_results(messages, server.missing_reply, notices)
+    if server.alternate_roles:
+        messages = merge_neighbours(messages, notices)
     if instructions:
         messages.insert(0, {"role": "system", "content": "\n\n".join(instructions)})
     return messages
-
-
-def _reply_to_results(
-    messages: list[write.ChatCompletionRequestMessage], reply: str, notices: Notices
-) -> list[write.ChatCompletionRequestMessage]:
-    mended: list[write.ChatCompletionRequestMessage] = []
-    for message in messages:
-        if message["role"] == "user" and mended and mended[-1]["role"] == "tool":
-            what = "A short assistant message was added after a tool result"
-            notices.add("reply_added", what, "this server refuses a user message there")
-            mended.append({"role": "assistant", "content": reply})
-        mended.append(message)
-    return mended
 
 
 def _user(content: list[Content]) -> write.ChatCompletionRequestUserMessage:
@@ -93,9 +94,9 @@ def _spoken(turn: AssistantTurn, server: ServerProfile) -> list[write.ChatComple
 def _assistant(
     turn: AssistantTurn, server: ServerProfile
 ) -> write.ChatCompletionRequestAssistantMessage:
-    message: write.ChatCompletionRequestAssistantMessage = {"role": "assistant"}
-    if text := text_of(turn.parts):
-        message["content"] = text
+    # Some servers refuse a message without the key, and others an empty string.
+    message: write.ChatCompletionRequestAssistantMessage
+    message = {"role": "assistant", "content": text_of(turn.parts) or None}
     if turn.answers:
         message["tool_calls"] = [_call(answer.call, server) for answer in turn.answers]
     replay_reasoning([part for part in turn.parts if isinstance(part, Reasoning)], message, server)
@@ -140,8 +141,7 @@ def _content(content: Content) -> write.ChatCompletionRequestUserMessageContentP
         case Image():
             image: write.ChatCompletionRequestMessageContentPartImageImageUrl = {"url": content.url}
             if content.detail:
-                # "high" is the most that Chat has.
-                image["detail"] = "high" if content.detail == "original" else content.detail
+                image["detail"] = content.detail
             return {"type": "image_url", "image_url": image}
         case Pdf():
             if of_data_url(content.url) is None:

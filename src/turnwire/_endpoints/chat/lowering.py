@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from turnwire._endpoints.corrections.arguments import free_text
 from turnwire._endpoints.history.repair import stable_id
-from turnwire._vocabulary.codec.json_text import JsonObject, dump_json, parse_object
+from turnwire._endpoints.notices import Notices
+from turnwire._vocabulary.codec.json_text import JsonObject, dump_json
 from turnwire._vocabulary.parts import ToolCall
 from turnwire._vocabulary.tools import ToolSpec
 
@@ -33,16 +35,13 @@ def function_arguments(call: ToolCall) -> str:
     return call.arguments
 
 
-def restore(call: ToolCall, spec: ToolSpec | None) -> ToolCall:
+def restore(call: ToolCall, spec: ToolSpec | None, notices: Notices) -> ToolCall:
     """Return a model's call as one to the tool that the caller declared."""
     if spec is None:
         return call
     call = replace(call, name=spec.name, namespace=spec.namespace)
     if spec.kind == call.kind or spec.kind == "function":
         return call
-    try:
-        text = parse_object(call.arguments).get("input")
-    except ValueError:
-        text = None
+    text = free_text(call.arguments, notices)
     # Broken arguments stay a function's, so that they fail as such and are not taken for the text.
-    return replace(call, kind="custom", arguments=text) if isinstance(text, str) else call
+    return replace(call, kind="custom", arguments=text) if text is not None else call

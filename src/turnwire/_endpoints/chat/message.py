@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import cast
 
 from msgspec import Raw, structs
 
 from turnwire._endpoints.chat.calls import Calls
 from turnwire._endpoints.chat.lowering import flat_name
-from turnwire._endpoints.chat.reasoning import ReasoningFields
+from turnwire._endpoints.chat.reasoning import ReasoningFields, think_block_item
+from turnwire._endpoints.corrections.messages import shifted
+from turnwire._endpoints.corrections.report import report
+from turnwire._endpoints.corrections.think_tags import ThinkTags
 from turnwire._endpoints.draft import Draft, OpenPart
 from turnwire._vocabulary.codec.json_text import parse_json
 from turnwire._vocabulary.codec.wire import decode_optional, read_wire
-from turnwire._vocabulary.parts import Citation, Reasoning, Refusal, Text
+from turnwire._vocabulary.messages import StopReason
+from turnwire._vocabulary.parts import Citation, OpaqueItem, Reasoning, Refusal, Text
 from turnwire._vocabulary.tools import ToolSpec
 from turnwire_schemas.chat import read
 
-_REASONING_RANK, _TEXT_RANK, _REFUSAL_RANK = range(3)
+_REASONING_RANK, _TEXT_RANK, _IMAGE_RANK, _REFUSAL_RANK = range(4)
 
 
 class MessageReader:
@@ -29,16 +34,31 @@ class MessageReader:
         self._reasoning: OpenPart | None = None
         self._fields = ReasoningFields()
         self._citations: list[Citation] = []
-        self._has_thought = self._is_whole = False
+        self._tags = ThinkTags()
+        self._block: OpenPart | None = None
+        self._has_thought = self._is_whole = self._has_content = self._has_images = False
 
-    def finish(self) -> None:
+    def finish(self, stop_reason: StopReason, sources: list[object]) -> None:
         self._end_reasoning()
+        if self._text is None:
+            self._end_think_tags(is_whole=stop_reason is StopReason.END_TURN)
         if self._text is not None:
-            self._text.part = Text("", citations=tuple(self._citations))
+            urls = () if self._citations else (url for url in sources if isinstance(url, str))
+            listed = [Citation(type="url_citation", url=url) for url in urls]
+            cut = sum(map(len, self._tags.block))
+            self._text.part = Text("", citations=(*shifted(self._citations, -cut), *listed))
             self._draft.end(self._text)
         if self._refusal is not None:
             self._draft.end(self._refusal)
         self._calls.finish()
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls)
+
+    def read_calls(self, message: read.ChatCompletionResponseMessage, *, is_whole: bool) -> None:
+        for fragment in message.tool_calls or ():
+            self._calls.add(fragment, is_whole=is_whole)
 
     def read_whole(self, message: read.ChatCompletionResponseMessage) -> None:
         """Read the fields that had no deltas. Some streams repeat theirs as a whole message."""
@@ -49,7 +69,8 @@ class MessageReader:
             )
         message = structs.replace(
             message,
-            content=None if self._text else message.content,
+            content=None if self._has_content else message.content,
+            images=None if self._has_images else message.images,
             refusal=None if self._refusal else message.refusal,
             tool_calls=None if self._calls else message.tool_calls,
             annotations=None if self._citations else message.annotations,
@@ -70,13 +91,16 @@ class MessageReader:
             self._write_refusal(message.refusal)
         if message.tool_calls:
             self._end_reasoning()
-            for fragment in message.tool_calls:
-                self._calls.add(fragment, is_whole=is_whole)
+            self.read_calls(message, is_whole=is_whole)
         elif (old := message.function_call) and (old.name or old.arguments):
             function = read.ChatCompletionMessageToolCallFunction(
                 name=old.name, arguments=old.arguments
             )
             self._calls.add(read.ChatCompletionMessageToolCall(function=function), is_whole=False)
+        for image in message.images or ():
+            self._has_images = True
+            part = OpaqueItem(type="image_url", item=image, origin=self._draft.origin)
+            self._draft.end(self._draft.start(part, _IMAGE_RANK))
         for note in message.annotations or ():
             if web := note.url_citation:
                 self._citations.append(
@@ -93,8 +117,9 @@ class MessageReader:
         for raw in content:
             part = read_wire(raw, read.CHAT_COMPLETION_CONTENT_PART)
             if isinstance(part, read.ChatCompletionThinkingPart):
-                if text := "".join(entry.text or "" for entry in part.thinking or ()):
-                    self._fields.add_thinking(text)
+                text = "".join(entry.text or "" for entry in part.thinking or ())
+                if text or part.signature:
+                    self._fields.add_thinking(text, part.signature)
                     self._think(text)
             elif isinstance(part, read.ChatCompletionRefusalPart):
                 self._write_refusal(part.refusal or "")
@@ -108,9 +133,41 @@ class MessageReader:
 
     def _write_text(self, text: str) -> None:
         if self._text is None:
+            self._has_content = True
+            thought, text = self._tags.feed(text)
+            if self._tags.state in ("inside", "after"):
+                self._think_in_tags(thought)
+            if not text:
+                return
             self._end_reasoning()
+            self._end_think_tags(is_whole=False)
             self._text = self._draft.start(Text(""), _TEXT_RANK)
         self._text.write(text)
+
+    def _think_in_tags(self, thought: str) -> None:
+        if self._block is None:
+            self._end_reasoning()
+            self._block = self._draft.start(Reasoning(origin=self._draft.origin), _REASONING_RANK)
+        self._draft.think(self._block, thought, "raw")
+
+    def _end_think_tags(self, *, is_whole: bool) -> None:
+        """A tag that a whole answer never closes was part of that answer."""
+        tags, block = self._tags, self._block
+        self._block = None
+        if tags.state == "before" or (tags.state == "inside" and is_whole):
+            if block is not None:
+                self._draft.discard(block)
+            if text := tags.give_up():
+                self._write_text(text)
+        elif block is not None:
+            self._draft.think(block, tags.close(), "raw")
+            thought = cast("Reasoning", block.so_far())
+            self._draft.end(block, replace(thought, item=think_block_item(tags.block)))
+            report(
+                self._draft.notices,
+                "A think block was read as reasoning",
+                "the server left it in the text",
+            )
 
     def _think(self, text: str) -> None:
         if self._reasoning is None:

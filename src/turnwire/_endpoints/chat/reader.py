@@ -5,9 +5,10 @@ from __future__ import annotations
 from msgspec import Raw
 
 from turnwire._endpoints.chat.message import MessageReader
-from turnwire._endpoints.chat.stop_reason import FAILED_REASONS, stop_reason
+from turnwire._endpoints.chat.stop_reason import has_failed, stop_reason
 from turnwire._endpoints.chat.usage import read_usage
 from turnwire._endpoints.codec import Prompt, ReportedFailure, holds_error
+from turnwire._endpoints.corrections.report import report
 from turnwire._endpoints.draft import NO_USAGE, Draft
 from turnwire._vocabulary.codec.wire import decode
 from turnwire._vocabulary.errors import ProtocolError
@@ -27,6 +28,7 @@ class ChatReader:
         self._has_message = self._has_deltas = False
         self._repeated: read.ChatCompletionResponseMessage | None = None
         self._finish_reason: str | None = None
+        self._sources: list[object] = []
 
     def read_body(self, data: bytes) -> None:
         self._is_streamed = False
@@ -45,8 +47,8 @@ class ChatReader:
             raise ProtocolError("The server's answer is not a completion: it has no message.")
         if self._repeated is not None:
             self._message.read_whole(self._repeated)
-        self._message.finish()
-        self._draft.stop_reason = stop_reason(self._finish_reason, self._draft.has_calls)
+        self._draft.stop_reason = stop_reason(self._finish_reason, self._message.has_calls)
+        self._message.finish(self._draft.stop_reason, self._sources)
 
     def _read(
         self,
@@ -56,36 +58,56 @@ class ChatReader:
         draft = self._draft
         draft.wire = chunk
         draft.model = chunk.model or draft.model
+        if chunk.citations:
+            self._sources = chunk.citations
         if chunk.x_groq is not None:
             self._account(chunk.x_groq.usage, chunk.x_groq.error)
         if chunk.error or (chunk.usage and chunk.usage != _NULL):
             self._account(chunk.usage, Raw())
             if holds_error(chunk.error):
                 raise ReportedFailure(data)
-        choices = chunk.choices or ()
+        choices = chunk.choices or []
         if not choices and (chunk.object == "error" or chunk.message or chunk.detail):
             raise ReportedFailure(data)
         for choice in choices:
             # Only the first of several answers is read. Alone, an index may just count the chunks.
             if choice.index and (self._has_several or len(choices) > 1):
-                continue
-            if choice.delta is not None:
+                if self._has_several or not self._read_stray_calls(choice, choices[0]):
+                    continue
+            elif choice.delta is not None:
                 self._has_deltas = True
                 self._message.read_delta(choice.delta)
-            if choice.message is not None:
+                if choice.message is not None:
+                    self._read_message(choice.message)
+            elif choice.message is not None:
                 self._read_message(choice.message)
             if choice.usage or choice.error:
                 self._account(choice.usage, choice.error)
             if choice.finish_reason:
                 reason = choice.finish_reason.lower()
-                if reason in FAILED_REASONS:
+                if has_failed(reason):
                     raise ReportedFailure(
-                        b"{}", f"The completion ended with the reason {reason!r}."
+                        b"{}", f"The completion ended with the reason {reason[:100]!r}."
                     )
                 # A later "stop" must not hide that the answer was cut off.
                 if self._finish_reason not in ("length", "content_filter"):
                     self._finish_reason = reason
                 self.is_complete = True
+
+    def _read_stray_calls(
+        self,
+        choice: read.CreateChatCompletionResponseChoice,
+        first: read.CreateChatCompletionResponseChoice,
+    ) -> bool:
+        """Take the calls that a server put in a choice of their own."""
+        message, main = choice.delta or choice.message, first.delta or first.message
+        if not message or not message.tool_calls or message.content or (main and main.tool_calls):
+            return False
+        self._message.read_calls(message, is_whole=not self._is_streamed)
+        report(
+            self._draft.notices, "A call was taken from another choice", "only one was asked for"
+        )
+        return True
 
     def _read_message(self, message: read.ChatCompletionResponseMessage) -> None:
         self._has_message = True

@@ -23,6 +23,7 @@ class ReasoningFields:
         self._reasoning_content: list[str] = []
         self._reasoning: list[str] = []
         self._thinking: list[str] = []
+        self._signature = ""
         self._details: list[JsonObject] = []
 
     def add(self, message: read.ChatCompletionResponseMessage) -> str:
@@ -38,7 +39,8 @@ class ReasoningFields:
         texts = (detail.get("text") or detail.get("summary") for detail in details)
         return "".join(text for text in texts if isinstance(text, str))
 
-    def add_thinking(self, text: str) -> None:
+    def add_thinking(self, text: str, signature: str | None) -> None:
+        self._signature = signature or self._signature
         self._thinking.append(text)
 
     def item(self, *, is_streamed: bool) -> JsonObject:
@@ -53,8 +55,15 @@ class ReasoningFields:
             )
         if self._thinking:
             thinking: write.ChatCompletionTextPart = {"type": "text", "text": _join(self._thinking)}
-            item["content"] = [{"type": "thinking", "thinking": [thinking]}]
+            part: write.ChatCompletionThinkingPart = {"type": "thinking", "thinking": [thinking]}
+            if self._signature:
+                part["signature"] = self._signature
+            item["content"] = [part]
         return item
+
+
+def think_block_item(block: list[str]) -> JsonObject:
+    return {"role": "assistant", "content": _join(block)}
 
 
 def signature_item(position: int, extra_content: JsonObject) -> JsonObject:

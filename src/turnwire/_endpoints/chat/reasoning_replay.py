@@ -23,6 +23,8 @@ def reasoning_obstacle(server: ServerProfile, part: Reasoning) -> str | None:
         held = convert(part.item, _Held)
     except ProtocolError:
         return "it is damaged"
+    if held.content and isinstance(held.content, str):
+        return None  # a think block, which any server takes as the text that it was
     fields: dict[ReasoningField, object] = {
         "reasoning_content": held.reasoning_content,
         "reasoning": held.reasoning,
@@ -44,6 +46,8 @@ def replay_reasoning(
 ) -> None:
     if held := [convert(part.item, _Held) for part in parts]:
         _put_back_fields(held, message, server)
+        if block := "".join(piece.content for piece in held if isinstance(piece.content, str)):
+            message["content"] = f"{block}{message.get('content') or ''}"
         if _takes(server, "thinking"):
             _put_back_thinking(held, message)
         if _takes(server, "extra_content"):

@@ -38,6 +38,8 @@ def build_body(prompt: Prompt, notices: Notices) -> write.CreateChatCompletionRe
         body["reasoning_effort"] = effort
     if output := options.get("output_schema"):
         body["response_format"] = {"type": "json_schema", "json_schema": _output(output)}
+    if prompt.json_mode:
+        body["response_format"] = {"type": "json_object"}
     if tier := options.get("service_tier"):
         body["service_tier"] = cast("write.ServiceTier", tier)
     if "max_output_tokens" in options:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from turnwire._vocabulary.messages import StopReason
 
-FAILED_REASONS = frozenset(
-    {"error", "abort", "aborted", "insufficient_system_resource", "network_error"}
-)
+_FAILED = frozenset({"error", "abort", "aborted", "insufficient_system_resource", "network_error"})
 
 # Other servers' words for an early end. Their last call may be half written.
 _CUT_SHORT = frozenset({"model_length", "max_tokens", "model_context_window_exceeded"})
+
+
+def has_failed(finish_reason: str) -> bool:
+    # Gemini discards a call that it cannot read or did not expect, and says so only here.
+    is_bad_call = "malformed" in finish_reason or "unexpected_tool_call" in finish_reason
+    return is_bad_call or finish_reason in _FAILED
 
 
 def stop_reason(finish_reason: str | None, has_calls: bool) -> StopReason:

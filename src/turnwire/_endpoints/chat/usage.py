@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Raw
 
-from turnwire._endpoints.codec import counter
+from turnwire._endpoints.usage import count_usage
 from turnwire._vocabulary.codec.wire import decode_optional
 from turnwire._vocabulary.reply import Usage
 from turnwire_schemas.chat.read import CompletionUsage
@@ -13,10 +13,14 @@ from turnwire_schemas.chat.read import CompletionUsage
 def read_usage(raw: Raw) -> Usage:
     usage = decode_optional(raw, CompletionUsage) or CompletionUsage()
     inputs, outputs = usage.prompt_tokens_details, usage.completion_tokens_details
-    return Usage(
-        input_tokens=counter(usage.prompt_tokens),
-        output_tokens=counter(usage.completion_tokens),
-        total_tokens=counter(usage.total_tokens),
-        reasoning_tokens=counter(outputs.reasoning_tokens) if outputs else 0,
-        cached_tokens=counter(inputs.cached_tokens) if inputs else 0,
+    return count_usage(
+        input=usage.prompt_tokens,
+        output=usage.completion_tokens,
+        total=usage.total_tokens,
+        reasoning=outputs.reasoning_tokens if outputs else None,
+        cached=(inputs.cached_tokens if inputs else None)
+        or usage.prompt_cache_hit_tokens
+        or usage.cached_tokens
+        or usage.num_cached_tokens,
+        written=inputs.cache_write_tokens if inputs else None,
     )

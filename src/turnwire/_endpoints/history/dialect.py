@@ -17,9 +17,12 @@ class Dialect:
     Attributes:
         reasoning_obstacle: Says why reasoning from this very server cannot go back, if it cannot.
         holds_calls: The request continues one that the server has stored.
+        async_calls: A call that is marked so may be answered turns later.
     """
 
     server: ServerProfile
     call_id: re.Pattern[str]
     reasoning_obstacle: Callable[[Reasoning], str | None]
     holds_calls: bool = False
+    async_calls: bool = False
+    original_detail: bool = True

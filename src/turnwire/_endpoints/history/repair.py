@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
 
-from turnwire._endpoints.content import result_content, user_content
+from turnwire._endpoints.content import Content, result_content, user_content
 from turnwire._endpoints.history.dialect import Dialect
 from turnwire._endpoints.history.prepared import PreparedHistory, recall, remember
 from turnwire._endpoints.history.replay import Replay
@@ -28,7 +28,7 @@ from turnwire._vocabulary.messages import (
     UserMessage,
     answered_id,
 )
-from turnwire._vocabulary.parts import OpaqueItem, Origin, Text, ToolCall
+from turnwire._vocabulary.parts import Image, OpaqueItem, Origin, Text, ToolCall
 from turnwire._vocabulary.tools import TOOL_NAME
 
 _NO_RESULT = "Error: This call was interrupted, and has no result."
@@ -91,7 +91,7 @@ class _History:
         self._turns = start.turns.copy()
         self.wire_ids = set(start.call_ids)
         self._answers: list[Answer] = []
-        self._open_calls: dict[str, deque[tuple[AssistantTurn, Answer]]] = {}
+        self._open_calls: dict[str, deque[tuple[AssistantTurn | None, Answer]]] = {}
         self._open_items: set[str] = set()
         self.is_waiting = False
 
@@ -102,7 +102,7 @@ class _History:
             self._add_result(message)
         elif isinstance(message, UserMessage):
             if message.parts:
-                self._turns.append(UserTurn(user_content(message.parts)))
+                self._turns.append(UserTurn(self._fit(user_content(message.parts))))
             else:
                 self._drop_empty()
         elif isinstance(message, SystemMessage):
@@ -116,7 +116,7 @@ class _History:
             )
 
     def finish(self) -> list[Turn]:
-        self.is_waiting |= bool(self._open_items)
+        self.is_waiting = bool(self._open_items) or any(self._open_calls.values())
         for answer in self._answers:
             if not answer.is_given:
                 self.is_waiting = True
@@ -135,13 +135,15 @@ class _History:
             return self._drop_empty()
         if len(turn.parts) == 1 and isinstance(turn.parts[0], Text):
             return self._turns.append(turn)
-        opened: dict[str, deque[tuple[AssistantTurn, Answer]]] = {}
+        opened: dict[str, deque[tuple[AssistantTurn | None, Answer]]] = {}
         for position, part in enumerate(turn.parts):
             if isinstance(part, ToolCall):
                 answer = Answer(self._mend(part), [])
                 turn.parts[position] = answer.call
-                turn.answers.append(answer)
-                opened.setdefault(part.id, deque()).append((turn, answer))
+                may_wait = part.is_async and self._dialect.async_calls
+                if not may_wait:
+                    turn.answers.append(answer)
+                opened.setdefault(part.id, deque()).append((None if may_wait else turn, answer))
             elif isinstance(part, OpaqueItem) and part.pending_id:
                 self._open_items.add(part.pending_id)
         # Some servers number their calls anew in each reply, so a result is for the latest.
@@ -159,7 +161,10 @@ class _History:
             alone = Answer(ToolCall(result.call_id, "", ""), result_content(result))
             return self._turns.append(AssistantTurn([], [alone]))
         turn, answer = waiting.popleft()
-        answer.content, answer.is_given = result_content(result), True
+        content = self._fit(result_content(result))
+        if turn is None:  # it stays where it came, or what was sent before would change
+            return self._turns.append(AssistantTurn([], [Answer(answer.call, content)]))
+        answer.content, answer.is_given = content, True
         last = self._turns[-1]
         if last is not turn and not isinstance(last, OpaqueMessage):
             self._notices.add(
@@ -173,6 +178,16 @@ class _History:
                 return self._drop_result()
             self._open_items.discard(pending_id)
         return self._turns.append(message)
+
+    def _fit(self, content: list[Content]) -> list[Content]:
+        for position, entry in enumerate(() if self._dialect.original_detail else content):
+            if isinstance(entry, Image) and entry.detail == "original":
+                content[position] = replace(entry, detail="high")
+                what = 'The image detail "original" was sent as "high"'
+                self._notices.add(
+                    "parameter_dropped", what, "that is the most that the server takes"
+                )
+        return content
 
     def _mend(self, call: ToolCall) -> ToolCall:
         if call.id in self.wire_ids or not self._dialect.call_id.fullmatch(call.id):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, assert_never, cast
 
 from turnwire._capabilities.routing import Route
 from turnwire._endpoints.content import PDF_NAME, Content, split_text
+from turnwire._endpoints.corrections.messages import without_breaks
 from turnwire._endpoints.history.dialect import Dialect
 from turnwire._endpoints.history.replay import AssistantPart
 from turnwire._endpoints.history.turns import Answer, AssistantTurn, Turn, UserTurn
@@ -24,7 +25,13 @@ _CALL_ID = re.compile(".{1,64}")
 
 
 def dialect(route: Route, options: Options) -> Dialect:
-    return Dialect(route.server, _CALL_ID, reasoning_obstacle, continues_stored(options))
+    return Dialect(
+        route.server,
+        _CALL_ID,
+        reasoning_obstacle,
+        holds_calls=continues_stored(options),
+        async_calls=True,
+    )
 
 
 def reasoning_obstacle(part: Reasoning) -> str | None:
@@ -44,7 +51,7 @@ def input_items(turns: list[Turn]) -> list[write.InputItem]:
     for turn in turns:
         if isinstance(turn, AssistantTurn):
             if turn.wire is None:
-                turn.wire = [*map(_said, turn.parts), *map(_answer, turn.answers)]
+                turn.wire = [*map(_said, without_breaks(turn.parts)), *map(_answer, turn.answers)]
             items += turn.wire
         elif isinstance(turn, UserTurn):
             if turn.wire is None:
@@ -94,6 +101,8 @@ def _call(call: ToolCall) -> write.InputItem:
         item = {"type": "function_call", "call_id": call.id, "name": name, "arguments": arguments}
     if call.namespace:
         item["namespace"] = call.namespace
+    if call.is_async:
+        item["async"] = True
     if call.caller:
         item["caller"] = cast("write.ToolCallCaller", call.caller)
     return item

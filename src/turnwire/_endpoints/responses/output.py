@@ -9,12 +9,15 @@ from collections import defaultdict, deque
 
 from msgspec import Raw
 
+from turnwire._endpoints.corrections.messages import Echo
 from turnwire._endpoints.draft import Draft
 from turnwire._endpoints.responses.output_item import CALL_TYPES, OutputItem, identify
 
 
 class Output:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, *, is_prose: bool) -> None:
+        self._is_prose = is_prose
+        self._texts: dict[str, str] = {}
         self._draft = draft
         self._items: list[OutputItem] = []
         self._by_index: dict[int, OutputItem] = {}
@@ -136,7 +139,8 @@ class Output:
         return items[0] if items else None
 
     def _open(self, type: str, index: int | None, ids: list[str]) -> OutputItem:
-        item = OutputItem(self._draft, type, index, self._next_position if index is None else index)
+        position = self._next_position if index is None else index
+        item = OutputItem(self._draft, type, index, position, is_prose=self._is_prose)
         self._next_position = max(self._next_position, item.position + 1)
         self._items.append(item)
         self._by_type[type].append(item)
@@ -146,6 +150,8 @@ class Output:
         return item
 
     def _name(self, item: OutputItem, ids: list[str]) -> None:
+        if ids and ids[0] in self._texts and not (item.text or item.echo or item.is_done):
+            item.echo = Echo(self._texts[ids[0]])
         item.ids.update(ids)
         self._by_id.update(dict.fromkeys(ids, item))
 
@@ -157,6 +163,8 @@ class Output:
         if type in CALL_TYPES:
             self._finished_calls.add(bytes(raw))
         item.finish(raw)
+        if ids and (text := item.finished_text):
+            self._texts[ids[0]] = text
 
 
 def _is_same_kind(found: str, expected: str) -> bool:

@@ -8,6 +8,8 @@ from typing import Literal
 from msgspec import Raw
 
 from turnwire._endpoints.codec import arguments_text
+from turnwire._endpoints.corrections.messages import Echo, break_between, shifted
+from turnwire._endpoints.corrections.report import report
 from turnwire._endpoints.draft import Draft, OpenPart
 from turnwire._endpoints.responses.citations import read_citations
 from turnwire._endpoints.responses.pending import pending_id
@@ -23,7 +25,9 @@ CALL_TYPES = ("function_call", "custom_tool_call")
 class OutputItem:
     """What is known of the item at one position. Its `type` never changes."""
 
-    def __init__(self, draft: Draft, type: str, index: int | None, position: int) -> None:
+    def __init__(
+        self, draft: Draft, type: str, index: int | None, position: int, *, is_prose: bool
+    ) -> None:
         self.type = type
         self.index = index
         self.position = position
@@ -31,6 +35,9 @@ class OutputItem:
         self.added: Raw | None = None
         self.is_done = False
         self.text: OpenPart | None = None
+        self.echo: Echo | None = None
+        self._is_prose = is_prose
+        self._lead = ""
         self._draft = draft
         self._refusal: OpenPart | None = None
         self._main: OpenPart | None = None
@@ -57,6 +64,13 @@ class OutputItem:
 
     def write_text(self, text: str) -> None:
         if self.text is None and text:
+            if self.echo is not None:
+                if self.echo.takes(text):
+                    return
+                text, self.echo = self.echo.held + text, None
+            if self._is_prose:
+                self._lead = break_between(self._draft.last_character(), text)
+                text = self._lead + text
             phase = decode(self.added, read.OutputMessage).phase if self.added else None
             self.text = self._draft.start(Text("", phase=phase or None), self.position)
         if self.text is not None:
@@ -78,7 +92,7 @@ class OutputItem:
         self._draft.think(self._reasoning(), text, kind, section)
 
     def text_done(self, text: str) -> None:
-        if self.text is None:
+        if self.text is None and not (self.echo and self.echo.held):
             self.write_text(text)
 
     def refusal_done(self, text: str) -> None:
@@ -138,15 +152,36 @@ class OutputItem:
                 citations += read_citations(content, offset=length)
                 texts.append(content.text or "")
                 length += len(texts[-1])
-        self.write_text(_without_streamed("".join(texts), self.text))
+        self._finish_text("".join(texts))
         self.write_refusal(_without_streamed("".join(refusals), self._refusal))
         if self.text is not None and isinstance(start := self.text.part, Text):
             phase = message.phase or start.phase
-            self.text.part = Text("", phase=phase, citations=tuple(citations))
+            self.text.part = Text(
+                "", phase=phase, citations=tuple(shifted(citations, len(self._lead)))
+            )
             self._draft.end(self.text)
         if self._refusal is not None:
             self._draft.end(self._refusal)
         self.added = None
+
+    def _finish_text(self, text: str) -> None:
+        held = self.echo.held if self.echo else ""
+        if text.startswith(held):
+            self.write_text(_without_streamed(self._lead + text[len(held) :], self.text))
+        echo, self.echo = self.echo, None
+        if echo is not None and echo.is_whole:
+            report(
+                self._draft.notices,
+                "A message was read once",
+                "the server sent the same item twice",
+            )
+        elif echo is not None:
+            self.write_text(echo.held)
+
+    @property
+    def finished_text(self) -> str:
+        part = self.text.part if self.text and self.is_done else None
+        return part.text[len(self._lead) :] if isinstance(part, Text) else ""
 
     def _finish_reasoning(self, raw: Raw | None) -> None:
         opened = self._reasoning()
@@ -176,6 +211,7 @@ class OutputItem:
             name=last.name or first.name,
             namespace=last.namespace or first.namespace,
             caller=last.caller or first.caller,
+            is_async=last.is_async or first.is_async,
         )
         if not call.id or not call.name:
             missing = "a name" if call.id else "a call_id"
@@ -248,6 +284,7 @@ def _read_call(raw: Raw, type: str) -> ToolCall:
         kind="custom" if type == "custom_tool_call" else "function",
         namespace=item.namespace or None,
         caller=parse_object(item.caller) if is_object(item.caller) else None,
+        is_async=bool(item.async_),
     )
 
 

@@ -13,6 +13,7 @@ from turnwire._endpoints.responses.usage import read_usage
 from turnwire._vocabulary.codec.wire import decode, is_object, read_wire
 from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.messages import StopReason
+from turnwire._vocabulary.options import extra_params
 from turnwire._vocabulary.parts import Reasoning
 from turnwire_schemas.responses import read
 
@@ -28,7 +29,8 @@ class ResponsesReader:
     def __init__(self, prompt: Prompt, draft: Draft) -> None:
         self.is_complete = self.is_over = False
         self._draft = draft
-        self._output = Output(draft)
+        self._output = Output(draft, is_prose="output_schema" not in prompt.options)
+        self._prompt = prompt
         self._response = read.Response()
         self._status: str | None = None
 
@@ -62,6 +64,8 @@ class ResponsesReader:
         details = response.incomplete_details
         reason = details.reason if details else None
         stopped = stop_reason(self._status, reason, draft.has_calls)
+        if stopped in (StopReason.END_TURN, StopReason.TOOL_USE) and self._has_used_its_limit():
+            stopped = StopReason.MAX_TOKENS
         if stopped is StopReason.TOOL_USE and self._output.has_unfinished_call:
             raise ProtocolError("The server began a tool call, and never sent its arguments.")
         draft.stop_reason = stopped
@@ -73,6 +77,24 @@ class ResponsesReader:
                 "the server sent neither encrypted nor plain content",
                 "Check that no proxy removes `include` from the request.",
             )
+        for change in response.input_transformations or ():
+            draft.notices.add(
+                "reasoning_withheld",
+                f"The server kept an earlier {str(change.type)[:64]} item from the model",
+                f"it gives the reason {str(change.reason)[:64]!r}",
+                "Only append to a conversation, and keep its system prompt, model and account.",
+            )
+
+    def _has_used_its_limit(self) -> bool:
+        """Local servers call a response completed that the output limit has cut off."""
+        options = self._prompt.options
+        limit = extra_params(options, "responses").get(
+            "max_output_tokens", options.get("max_output_tokens")
+        )
+        if self._prompt.route.server.reports_cut_off or not isinstance(limit, int):
+            return False
+        usage = self._draft.usage  # some limits leave the reasoning out
+        return usage.output_tokens == limit or usage.output_tokens - usage.reasoning_tokens >= limit
 
     def _accept(self, response: read.Response, status: str | None) -> None:
         draft = self._draft

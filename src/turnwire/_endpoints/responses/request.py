@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
+from turnwire._capabilities.routing import wants_responses
 from turnwire._endpoints.codec import Prompt
 from turnwire._endpoints.notices import Notices
 from turnwire._endpoints.responses.items import input_items
@@ -16,19 +17,23 @@ if TYPE_CHECKING:
 
 
 def build_body(prompt: Prompt, notices: Notices) -> write.CreateResponse:
-    options = prompt.options
+    options, items = prompt.options, input_items(prompt.turns)
     body: write.CreateResponse = {
         "model": prompt.route.model,
-        "input": input_items(prompt.turns),
+        "input": items,
         # The conversation is the only truth: it resumes anywhere, and the vendor keeps nothing.
         "store": False,
-        "include": ["reasoning.encrypted_content"],
     }
+    route = prompt.route
+    if route.server.include and (wants_responses(route.facts) or not route.facts.known):
+        body["include"] = ["reasoning.encrypted_content"]
     if system := options.get("system"):
-        if prompt.turns:
+        if route.facts.system_in_input:
+            items.insert(0, {"role": "developer", "content": system})
+        elif items:
             body["instructions"] = system
         else:  # an empty input is refused
-            body["input"] = [{"role": "system", "content": system}]
+            items.append({"role": "system", "content": system})
     if prompt.stream:
         body["stream"] = True
     if tools := [*_tools(prompt.tools), *prompt.hosted_tools]:

@@ -130,6 +130,18 @@ _MISSING_MODEL = _any_of(
     "(unknown|no such|invalid) model",
 )
 
+_UNKNOWN_FIELD = _any_of(
+    "unsupported|unknown|unrecogni[sz]ed|unexpected|unevaluated|extra.(inputs|fields|forbidden)",
+    "not (currently |yet )?(be )?(support|permitted|allowed|recogni[sz]ed|accepted|available)",
+    "(not a valid|invalid|no such) (field|parameter|argument|key)",
+)
+# What follows these names the fields that would do.
+_ADVICE = _any_of(r"expected one of|supported (values|parameters|fields)( are|:)|\buse\b.*instead")
+_ABOUT_A_VALUE = _any_of(
+    r"too (large|long|small)|(greater|less|more|larger) than|at (most|least)|exceed"
+)
+_ROLES = _any_of("roles must alternate", "successive (user|assistant)", "must alternate between")
+
 
 def kind_of_name(name: str | None) -> Kind | None:
     """Return the kind that an error's `code` or `type` names."""
@@ -177,3 +189,17 @@ def _plain(name: str | None) -> str:
 def names_missing_model(text: str) -> bool:
     """Whether a 404 is about the model, and so says nothing of the route."""
     return bool(_MISSING_MODEL.search(text))
+
+
+def names_unknown_field(field: str, param: str | None, message: str) -> bool:
+    """Whether a server says that it has no such field, and not that its value is wrong."""
+    message = _ADVICE.split(message, maxsplit=1)[0]
+    if not _UNKNOWN_FIELD.search(message) or _ABOUT_A_VALUE.search(message):
+        return False
+    # A field that is also an English word counts only where it is set off as a name.
+    name = rf"\b{field}\b" if "_" in field else rf"([`'\"(.]|[:,] ){field}(?![ \w])|^{field}:"
+    return re.split(r"[.\[]", param or "")[0] == field or bool(re.search(name, message))
+
+
+def demands_alternating_roles(message: str) -> bool:
+    return bool(_ROLES.search(message))

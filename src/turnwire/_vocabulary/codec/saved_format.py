@@ -2,7 +2,8 @@
 
 Each message and part is an object of its class's fields, without those at their defaults, tagged
 by the key `message` or `part`. Files must open for ever: when a field is added or renamed, raise
-`VERSION` and bring older documents up to date in `parse`.
+`VERSION` and bring older documents up to date in `parse`. A file gets the lowest version that can
+hold it, so that earlier releases open what uses nothing new.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ from turnwire._vocabulary.parts import (
 from turnwire._vocabulary.spelling import hint, stray_hint
 
 FORMAT = "turnwire.conversation"
-VERSION = 1
+VERSION = 2
 
 T = TypeVar("T")
 
@@ -87,7 +88,9 @@ class _Result(_User):
 
 
 def dump(system: str | None, messages: Iterable[Message], *, indent: int | None = 2) -> str:
-    saved = {"format": FORMAT, "version": VERSION, "system": system, "messages": list(messages)}
+    messages = list(messages)
+    version = 2 if any(map(_needs_version_2, messages)) else 1
+    saved = {"format": FORMAT, "version": version, "system": system, "messages": messages}
     try:
         text = json.dumps(saved, default=_as_object, ensure_ascii=False, indent=indent)
     except (TypeError, ValueError, RecursionError) as error:
@@ -119,13 +122,18 @@ def parse(text: str | bytes) -> tuple[str | None, list[Message]]:
             f"it has format version {version}, which is newer than this turnwire reads "
             f"({VERSION}). Upgrade turnwire."
         )
-    if version != VERSION:
-        raise ValueError(f"its format version is {version!r}, and not {VERSION}. {_REMEDY}")
+    if version not in (1, 2):
+        raise ValueError(f"its format version is {version!r}, and not 1 or 2. {_REMEDY}")
     try:
         saved = msgspec.convert(document, _Saved)
         return saved.system, _each(saved.messages, "messages", _message)
     except (ValueError, msgspec.ValidationError) as error:
         raise ValueError(f"it is damaged: {str(error).rstrip('.')}. {_REMEDY}") from error
+
+
+def _needs_version_2(message: Message) -> bool:
+    parts = message.parts if isinstance(message, AssistantMessage) else ()
+    return any(isinstance(part, ToolCall) and part.is_async for part in parts)
 
 
 def _syntax_hint(error: json.JSONDecodeError) -> str:

@@ -42,7 +42,8 @@ class OutputType(Generic[T]):
         name = re.sub(r"[^A-Za-z0-9_-]", "_", self._name)[:64]
         self.schema = OutputSchema(schema, name=name, strict=not self.not_strict_because)
 
-    def read(self, reply: Reply) -> T:
+    def answer_of(self, reply: Reply) -> list[str]:
+        """Return the texts that should hold the value, or raise `OutputError`."""
         if reply.stop_reason is StopReason.REFUSAL:
             words = reply.refusal or "a content filter stopped the reply"
             raise OutputRefusedError(f"The model refused: {words}", reply=reply)
@@ -57,7 +58,9 @@ class OutputType(Generic[T]):
                 reply=reply,
             )
         texts = [part for part in reply.message.parts if isinstance(part, Text)]
-        text = "".join(part.text for part in texts if part.phase != "commentary")
+        return [part.text for part in texts if part.phase != "commentary"]
+
+    def validate(self, text: str, reply: Reply) -> T:
         try:
             if self._wrapped and text.lstrip().startswith("{"):
                 return self._wrapped.validate(text)["value"]

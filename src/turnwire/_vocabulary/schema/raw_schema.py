@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from itertools import islice
 from typing import Any, cast
 
@@ -12,12 +13,13 @@ from referencing.exceptions import Unresolvable
 from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import ToolDefinitionError
 from turnwire._vocabulary.schema.kinds import nullable_properties
+from turnwire._vocabulary.schema.walk import rewrite
 
 
 class RawSchema:
     def __init__(self, schema: JsonObject, name: str, *, keep_nulls: bool) -> None:
         self._name = name
-        plain = dict(schema)
+        plain = rewrite(schema, _drop_unreadable_patterns)
         dialect = jsonschema.validators.validator_for(plain, jsonschema.Draft202012Validator)
         try:
             dialect.check_schema(plain)
@@ -45,3 +47,24 @@ class RawSchema:
         if faults:
             raise ValueError("; ".join(f"{f.json_path}: {f.message[:300]}" for f in faults))
         return given
+
+
+def _drop_unreadable_patterns(node: dict[str, object]) -> None:
+    """JSON Schema has JavaScript's patterns. One that Python cannot read is left to the tool."""
+    if isinstance(pattern := node.get("pattern"), str) and not _is_readable(pattern):
+        del node["pattern"]
+    by_pattern = node.get("patternProperties")
+    if isinstance(by_pattern, dict) and not all(map(_is_readable, by_pattern)):
+        node["patternProperties"] = {
+            key: by_pattern[key] for key in filter(_is_readable, by_pattern)
+        }
+        node.pop("additionalProperties", None)
+        node.pop("unevaluatedProperties", None)
+
+
+def _is_readable(pattern: str) -> bool:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError):
+        return False
+    return True

@@ -24,6 +24,10 @@ def check_request(request: Field, models: ModelTable) -> None:
     _check_model(request, models)
     _check_parameters(request)
     _check_messages(request["messages"])
+    if not models.facts(request["model"].text()).known:  # the templates of open models
+        for message in list(request["messages"])[1:]:
+            if message["role"].value in ("system", "developer"):
+                message["role"].reject("System message must be at the beginning.")
 
 
 def check_reasoning_returned(messages: Field, issued: Mapping[str, Collection[str]]) -> None:
@@ -81,7 +85,7 @@ def _check_messages(messages: Field) -> None:
     messages.check_not_empty()
     seen: set[str] = set()
     waiting: set[str] = set()
-    for index, message in enumerate(messages):
+    for message in messages:
         role = message["role"].one_of(_PART_TYPES)
         if role != "assistant" or message["content"].given:
             rules.check_content(message["content"], _PART_TYPES[role])
@@ -97,8 +101,6 @@ def _check_messages(messages: Field) -> None:
         _check_answered(messages, waiting)
         if role == "assistant":
             waiting = _check_assistant(message, seen)
-        elif role != "user" and index:
-            message["role"].reject("System message must be at the beginning.")
     _check_answered(messages, waiting)
 
 

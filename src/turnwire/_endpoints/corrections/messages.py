@@ -1,0 +1,59 @@
+"""Several messages in one response: a repeated one, and two that would be glued together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TypeVar, cast
+
+from turnwire._vocabulary.parts import Citation, Part, Text
+
+P = TypeVar("P", bound=Part)
+
+BREAK = "\n\n"
+
+
+def break_between(earlier: str, later: str) -> str:
+    return BREAK if earlier[-1:].strip() and later[:1].strip() else ""
+
+
+def without_breaks(parts: Iterable[P]) -> Iterator[P]:
+    """Yield the parts as the server sent them."""
+    earlier = ""
+    for part in parts:
+        if isinstance(part, Text):
+            text = part.text.removeprefix(BREAK) if earlier else part.text
+            if text != part.text and break_between(earlier, text):
+                yield cast("P", replace(part, text=text))
+                earlier = text
+                continue
+            earlier = part.text
+        yield part
+
+
+def shifted(citations: Iterable[Citation], by: int) -> Iterator[Citation]:
+    """Keep citations on their words, when a correction has moved those."""
+    for citation in citations:
+        start, end = (n if n is None else max(n + by, 0) for n in (citation.start, citation.end))
+        yield replace(citation, start=start, end=end) if by else citation
+
+
+class Echo:
+    """Holds back a message for as long as it repeats an earlier one with the same id."""
+
+    def __init__(self, earlier: str) -> None:
+        self._earlier = earlier
+        self._length = 0
+
+    @property
+    def is_whole(self) -> bool:
+        return self._length == len(self._earlier)
+
+    @property
+    def held(self) -> str:
+        return self._earlier[: self._length]
+
+    def takes(self, text: str) -> bool:
+        if repeats := self._earlier.startswith(text, self._length):
+            self._length += len(text)
+        return repeats

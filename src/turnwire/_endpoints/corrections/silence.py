@@ -1,0 +1,44 @@
+"""Replies that look like answers and are not. They are reported, and left as they are."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from turnwire._endpoints.notices import Notices
+from turnwire._vocabulary.messages import AssistantMessage, StopReason
+from turnwire._vocabulary.parts import Reasoning, Text
+from turnwire._vocabulary.reply import Usage
+
+_MARKS = r"<\W{0,2}(?:tool.?call|function[=_ ]|python_tag|DSML)|\[TOOL_CALLS\]"
+_OBJECT = r'(?:```\w*+\s*+)?\[?\s*+\{\s*+"(?:name|tool|function|type)"'
+_WRITTEN_CALL = re.compile(rf"^[ \t]*+({_MARKS})|\A\s*+{_OBJECT}", re.MULTILINE)
+
+
+def check_answer(
+    message: AssistantMessage, usage: Usage, tools: Iterable[str], notices: Notices
+) -> None:
+    """`tools` are the names that the request offered."""
+    if message.stop_reason not in (StopReason.END_TURN, StopReason.UNKNOWN):
+        return
+    if not all(isinstance(part, Text | Reasoning) for part in message.parts):
+        return
+    text = message.text
+    if not text.strip():
+        if usage.output_tokens:
+            notices.add(
+                "empty_reply",
+                "The reply is empty, although it cost tokens",
+                "the server may have discarded a call that it could not read",
+                "Ask again, or try a larger model.",
+            )
+    elif tools and (found := _WRITTEN_CALL.search(text)):
+        rest = text[found.start() :]
+        has_arguments = found[1] or '"arguments"' in rest or '"parameters"' in rest
+        if has_arguments and any(name in rest for name in tools):
+            notices.add(
+                "call_in_text",
+                "The reply's text looks like a tool call, which was not run",
+                "the server may have no tool parser for this model",
+                "Turn on the server's tool calling, with the model's own template.",
+            )
