@@ -13,9 +13,9 @@ from turnwire._client.memory import BoundedSet
 from turnwire._vocabulary.errors import ConfigError
 from turnwire.gateway._access import Tokens
 from turnwire.gateway._backends import open_backend
-from turnwire.gateway._context import RequestContext, log
-from turnwire.gateway._decoding import check_shape
-from turnwire.gateway._failure import Failure, internal
+from turnwire.gateway._body import check_shape
+from turnwire.gateway._context import RequestContext
+from turnwire.gateway._failure import Failure
 from turnwire.gateway._frontend import FRONTENDS, Frontend, Services
 from turnwire.gateway._handler import SESSION_HEADER, Handler
 from turnwire.gateway._policy import Policy
@@ -70,13 +70,10 @@ class Gateway:
             await self._route(scope, receive, send, context)
         except ClientDisconnect:
             pass
-        except Failure as failure:
-            await send_failure(send, context, failure)
-        except Exception:
+        except Exception as error:
             if context.status is not None:
                 raise
-            log.exception("%s failed", context.id)
-            await send_failure(send, context, internal())
+            await send_failure(send, context, context.failure_of(error))
         finally:
             if path != _HEALTH:
                 context.report(self._explained)

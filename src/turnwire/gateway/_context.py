@@ -7,10 +7,11 @@ import os
 from time import monotonic
 
 from turnwire._client.memory import BoundedSet
+from turnwire._endpoints.from_wire import WireFault
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.reply import Usage
 from turnwire.gateway._access import Caller
-from turnwire.gateway._failure import Failure
+from turnwire.gateway._failure import Failure, internal
 
 log = logging.getLogger("turnwire.gateway")
 
@@ -44,6 +45,15 @@ class RequestContext:
         if self.notices:
             return {**self._headers, "x-turnwire-notices": self._notice_codes()}
         return self._headers
+
+    def failure_of(self, error: Exception) -> Failure:
+        """Put any exception in the client's terms. One that is our own fault is logged."""
+        if isinstance(error, Failure):
+            return error
+        if isinstance(error, WireFault):
+            return Failure(400, error.code, str(error), param=error.param)
+        log.error("%s failed", self.id, exc_info=error)
+        return internal()
 
     def fail(self, failure: Failure) -> None:
         self.outcome, self._cause = failure.code, failure.cause

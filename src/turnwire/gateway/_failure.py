@@ -34,17 +34,5 @@ class Failure(Exception):
         return {"error": error}
 
 
-def invalid(param: str | None, message: str, code: str = "invalid_value") -> Failure:
-    return Failure(400, code, message, param=param)
-
-
-def missing(param: str) -> Failure:
-    return invalid(param, f"{param} is required.", "missing_required_parameter")
-
-
-def unsupported(param: str, message: str) -> Failure:
-    return invalid(param, message, "unsupported_parameter")
-
-
 def internal() -> Failure:
     return Failure(500, "server_error", "The request failed. The gateway's log has the cause.")

@@ -15,7 +15,7 @@ from starlette.types import Receive, Send
 from turnwire._vocabulary.codec.json_text import dump_json
 from turnwire._vocabulary.events import ReplyEnd
 from turnwire.gateway._backends import Events
-from turnwire.gateway._context import RequestContext, log
+from turnwire.gateway._context import RequestContext
 from turnwire.gateway._failure import Failure, internal
 from turnwire.gateway._frontend import Writer
 
@@ -108,11 +108,8 @@ class Relay:
             else:
                 self._whole = await writer.whole(reply)
             context.outcome = "ok"
-        except Failure as failure:
-            self._fail(failure)
-        except Exception:
-            log.exception("%s failed", context.id)
-            self._fail(internal())
+        except Exception as error:
+            self._fail(context.failure_of(error))
         finally:
             self._is_over = True
             self._wake()

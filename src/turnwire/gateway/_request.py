@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, cast
 
+from turnwire._endpoints.from_wire import WireFault, missing
 from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import ToolDefinitionError
 from turnwire._vocabulary.messages import Message
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.tools import ToolSpec
-from turnwire.gateway._failure import invalid, missing
 
 _RANGES = {
     "temperature": (0, 2),
@@ -33,17 +33,17 @@ class Toolset:
 
     def add(self, spec: ToolSpec, at: str) -> None:
         if (spec.namespace, spec.name) in self._names:
-            raise invalid(at, f"Two tools are called {spec.name!r}. Rename one.")
+            raise WireFault(at, f"Two tools are called {spec.name!r}. Rename one.")
         self._names.add((spec.namespace, spec.name))
         self.own.append(spec)
 
     def choose(self, mode: object) -> None:
         if mode not in ("auto", "none", "required"):
-            raise invalid(
+            raise WireFault(
                 "tool_choice", 'tool_choice must be "auto", "none", "required" or a tool.'
             )
         if mode == "required" and not (self.own or self.hosted):
-            raise invalid("tool_choice", 'tool_choice is "required", but no tool can be used.')
+            raise WireFault("tool_choice", 'tool_choice is "required", but no tool can be used.')
         self.choice = mode
 
     def force(self, name: str) -> None:
@@ -61,7 +61,9 @@ class Toolset:
 
     def _require(self, names: Collection[str]) -> None:
         for name in set(names) - {spec.name for spec in self.own}:
-            raise invalid("tool_choice", f"tool_choice names {name[:64]!r}, which is not in tools.")
+            raise WireFault(
+                "tool_choice", f"tool_choice names {name[:64]!r}, which is not in tools."
+            )
 
 
 @dataclass(slots=True, kw_only=True)
@@ -83,7 +85,7 @@ def model_name(model: str | None) -> str:
     if not model or model.isspace():
         raise missing("model")
     if len(model) > 512:
-        raise invalid("model", "model is over 512 characters long.")
+        raise WireFault("model", "model is over 512 characters long.")
     return model
 
 
@@ -91,7 +93,7 @@ def tool_name(name: str, at: str) -> str:
     try:
         return ToolSpec(name).name
     except ToolDefinitionError as error:
-        raise invalid(at, str(error)) from None
+        raise WireFault(at, str(error)) from None
 
 
 def given_options(values: Options) -> Options:
@@ -99,11 +101,11 @@ def given_options(values: Options) -> Options:
     given: Mapping[str, object] = {k: v for k, v in values.items() if v is not None}
     for name, (least, most) in _RANGES.items():
         if isinstance(value := given.get(name), float) and not least <= value <= most:
-            raise invalid(name, f"{name} must be from {least} to {most}.")
+            raise WireFault(name, f"{name} must be from {least} to {most}.")
     return cast("Options", given)
 
 
 def token_limit(value: int | None, param: str) -> int | None:
     if value is not None and not 0 < value < 2**31:
-        raise invalid(param, f"{param} must be from 1 to {2**31 - 1}.")
+        raise WireFault(param, f"{param} must be from 1 to {2**31 - 1}.")
     return value

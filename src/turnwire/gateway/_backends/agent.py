@@ -11,6 +11,7 @@ from contextlib import aclosing
 from functools import partial
 from pkgutil import resolve_name
 
+from turnwire._endpoints.from_wire import WireFault
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.messages import SystemMessage, ToolResult, UserMessage
@@ -19,7 +20,7 @@ from turnwire.gateway._agent import Agent, AgentRequest, taken_by
 from turnwire.gateway._backends import Events, leave_out_hosted_tools
 from turnwire.gateway._backends.agent_output import AgentOutput
 from turnwire.gateway._context import RequestContext, log
-from turnwire.gateway._failure import internal, invalid
+from turnwire.gateway._failure import internal
 from turnwire.gateway._request import Request
 
 _END = object()
@@ -135,7 +136,7 @@ def _agent_request(request: Request, session_key: str) -> AgentRequest:
                 session_key=session_key,
             )
     param = request.messages_param
-    raise invalid(param, f"{param} holds no user message or tool result to answer. Add one.")
+    raise WireFault(param, f"{param} holds no user message or tool result to answer. Add one.")
 
 
 def _load(name: str) -> Agent:

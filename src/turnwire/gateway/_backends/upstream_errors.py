@@ -18,7 +18,7 @@ from turnwire._vocabulary.errors import (
     TruncatedStreamError,
     TurnwireError,
 )
-from turnwire.gateway._failure import Failure, invalid
+from turnwire.gateway._failure import Failure
 
 _PRIVATE = (
     r"\b[a-z]{2,10}://[^\s'\"<>]+|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?|\[[0-9a-f]*:[0-9a-f:]+\](:\d+)?"
@@ -33,7 +33,7 @@ def as_failure(error: TurnwireError, address: Address, messages_param: str) -> F
     if not isinstance(error, APIError):
         param = "tools" if isinstance(error, ToolDefinitionError) else messages_param
         # What follows the first sentence is advice for callers of the SDK.
-        return invalid(param, _retold(str(error), address).partition(". ")[0].rstrip(".") + ".")
+        return _invalid(param, _retold(str(error), address).partition(". ")[0].rstrip(".") + ".")
     failure = _failure(error, address)
     # The server's own words may quote the conversation, so only ours go into the log.
     facts = {"status": error.status, "code": error.code, "request": error.request_id}
@@ -54,7 +54,7 @@ def _failure(error: APIError, address: Address) -> Failure:
         message = "The upstream server refused the gateway's credentials. Tell its operator."
         return Failure(502, "server_error", message)
     if isinstance(error, ContextOverflowError):
-        return invalid(None, _retold(error.message, address), "context_length_exceeded")
+        return _invalid(None, _retold(error.message, address), "context_length_exceeded")
     if isinstance(error, QuotaError):
         message = "The upstream account has exceeded its quota. Tell the gateway's operator."
         return Failure(429, "insufficient_quota", message, retry_after=wait)
@@ -86,7 +86,11 @@ def _refusal(error: InvalidRequestError, message: str, address: Address) -> Fail
     is_plain = re.fullmatch(r"[a-z_]{1,64}", code) and _retold(code, address) == code
     # A path into the upstream's request would point at the wrong place in the client's.
     param = error.param if error.param in _SHARED_PARAMS else None
-    return invalid(param, message, code if is_plain else "invalid_prompt")
+    return _invalid(param, message, code if is_plain else "invalid_prompt")
+
+
+def _invalid(param: str | None, message: str, code: str = "invalid_value") -> Failure:
+    return Failure(400, code, message, param=param)
 
 
 def _retold(text: str, address: Address) -> str:

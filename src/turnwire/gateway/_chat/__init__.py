@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from turnwire._endpoints.from_wire import decode
 from turnwire.gateway._chat.memory import Memory
 from turnwire.gateway._chat.request import read_request
 from turnwire.gateway._chat.writer import CompletionWriter
 from turnwire.gateway._context import RequestContext, log
-from turnwire.gateway._decoding import decode
 from turnwire.gateway._frontend import Frontend, Services, Writer
 from turnwire.gateway._request import Request
 from turnwire_schemas.chat.accept import CreateChatCompletionRequest

@@ -7,12 +7,11 @@ from dataclasses import replace
 import msgspec
 from msgspec import Raw
 
+from turnwire._endpoints.chat.from_wire import NO_FUNCTIONS, MessageReader
+from turnwire._endpoints.from_wire import WireFault, decode, each, is_given, member, unsupported
 from turnwire._vocabulary.options import Options, OutputSchema
 from turnwire._vocabulary.tools import ToolSpec
-from turnwire.gateway._chat.messages import NO_FUNCTIONS, MessageReader
 from turnwire.gateway._context import RequestContext
-from turnwire.gateway._decoding import decode, each, is_given, member
-from turnwire.gateway._failure import invalid, unsupported
 from turnwire.gateway._frontend import Services
 from turnwire.gateway._request import (
     Request,
@@ -30,11 +29,13 @@ def read_request(
 ) -> Request:
     model = model_name(wire.model)
     _check_offered(wire, context)
+    if not wire.messages:
+        raise WireFault("messages", "messages is empty. Send at least one.")
     request = Request(
         model=model,
         stream=bool(wire.stream),
         user=wire.user,
-        messages=MessageReader(services).read(wire.messages),
+        messages=MessageReader(services.policy, services.settings["max_items"]).read(wire.messages),
         messages_param="messages",
         tools=_tools(wire, services.settings["max_items"]),
         options=_options(wire),
@@ -145,4 +146,4 @@ def _name(choice: accept.ChatCompletionToolChoiceOption, at: str) -> str:
         return choice.function.name
     if isinstance(choice, accept.ChatCompletionNamedToolChoiceCustom):
         return choice.custom.name
-    raise invalid(at, f"{at} must name one tool.")
+    raise WireFault(at, f"{at} must name one tool.")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from turnwire._endpoints.from_wire import decode
 from turnwire.gateway._context import RequestContext
-from turnwire.gateway._decoding import decode
 from turnwire.gateway._frontend import Frontend, Services, Writer
 from turnwire.gateway._request import Request
 from turnwire.gateway._responses.chain import Chain

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
+from turnwire._endpoints.from_wire import WireFault
 from turnwire._vocabulary.messages import AssistantMessage, Message
-from turnwire.gateway._failure import Failure, invalid
+from turnwire.gateway._failure import Failure
 from turnwire.gateway._frontend import Services
 from turnwire.gateway._store.state import read_messages
 
@@ -30,7 +31,7 @@ class Chain:
                 f"A chain holds at most {limit} responses and {size} bytes. Start another, with "
                 "as much of the history as you need."
             )
-            raise invalid(_PARAM, message, "response_chain_too_long")
+            raise WireFault(_PARAM, message, "response_chain_too_long")
         if not records or records[-1].parent is not None:
             message = (
                 f"The previous response {id[:64]!r} was not found. It has expired, or was not "

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import cast
 
+from turnwire._endpoints.from_wire import is_given, member, missing, unsupported
 from turnwire._vocabulary.options import Options, OutputSchema
 from turnwire.gateway._context import RequestContext
-from turnwire.gateway._decoding import is_given, member
-from turnwire.gateway._failure import missing, unsupported
 from turnwire.gateway._frontend import Services
 from turnwire.gateway._request import Request, given_options, model_name, token_limit
 from turnwire.gateway._responses.input_items import InputReader

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, cast
 import msgspec
 from msgspec import Raw
 
+from turnwire._endpoints.from_wire import Tags, WireFault, decode, each, is_given, member, missing
 from turnwire._vocabulary.tools import ToolSpec
 from turnwire.gateway._context import RequestContext
-from turnwire.gateway._decoding import Tags, decode, each, is_given, member
-from turnwire.gateway._failure import invalid, missing
 from turnwire.gateway._frontend import Services
 from turnwire.gateway._request import Toolset, tool_name
 from turnwire_schemas.open_responses import accept
@@ -88,7 +87,7 @@ def _choose(raw: Raw, tools: Toolset, left_out: set[str], limit: int) -> None:
     if any(hosted["type"] == kind for hosted in tools.hosted):
         tools.hosted_choice = value
     elif kind in left_out:
-        raise invalid(at, "tool_choice forces a hosted tool that this gateway does not allow.")
+        raise WireFault(at, "tool_choice forces a hosted tool that this gateway does not allow.")
     elif isinstance(choice := member(raw, accept.TOOL_CHOICE_PARAM, at), accept.AllowedToolsParam):
         names = [
             member(entry, accept.SPECIFIC_TOOL_CHOICE_PARAM, entry_at).name

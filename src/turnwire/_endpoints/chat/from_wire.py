@@ -1,12 +1,23 @@
-"""A request's `messages` in the SDK's vocabulary."""
+"""The Chat messages that someone else wrote, in our vocabulary."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar, assert_never
 
 from msgspec import Raw
 
+from turnwire._endpoints.from_wire import (
+    Attachments,
+    Tags,
+    WireFault,
+    decode,
+    each,
+    member,
+    missing,
+    unknown_tag,
+    unsupported,
+)
 from turnwire._vocabulary.messages import (
     AssistantMessage,
     Message,
@@ -15,9 +26,6 @@ from turnwire._vocabulary.messages import (
     UserMessage,
 )
 from turnwire._vocabulary.parts import Part, Refusal, Text, ToolCall
-from turnwire.gateway._decoding import Tags, decode, each, member, unknown_tag
-from turnwire.gateway._failure import invalid, missing, unsupported
-from turnwire.gateway._frontend import Services
 from turnwire_schemas.chat import accept
 
 T = TypeVar("T")
@@ -27,20 +35,25 @@ _ROLES = accept.CHAT_COMPLETION_REQUEST_MESSAGE
 
 
 class MessageReader:
-    def __init__(self, services: Services) -> None:
-        self._policy = services.policy
-        self._limit = services.settings["max_items"]
+    def __init__(self, attachments: Attachments, limit: int | None = None) -> None:
+        """`limit` is the most entries that any one list may have."""
+        self._attachments = attachments
+        self._limit = limit
+        self.unread: set[str] = set()
+        """The fields that were given, and that a message has no place for."""
 
-    def read(self, entries: list[Raw]) -> list[Message]:
-        if not entries:
-            raise invalid("messages", "messages is empty. Send at least one.")
-        messages = []
-        for raw, at in each(entries, "messages", self._limit):
-            role = decode(raw, Tags, at).role
-            if role is None or role not in _ROLES:
-                raise unknown_tag(at, "role", role, _ROLES)
-            messages.append(self._message(decode(raw, _ROLES[role], at), at))
-        return messages
+    def read(self, entries: Sequence[Raw]) -> list[Message]:
+        return [self.read_message(*entry) for entry in each(entries, "messages", self._limit)]
+
+    def read_message(self, raw: Raw, at: str) -> Message:
+        role = decode(raw, Tags, at).role
+        if role is None or role not in _ROLES:
+            raise unknown_tag(at, "role", role, _ROLES)
+        message = decode(raw, _ROLES[role], at)
+        for name in ("name", "audio"):
+            if getattr(message, name, None):
+                self.unread.add(name)
+        return self._message(message, at)
 
     def _message(self, message: accept.ChatCompletionRequestMessage, at: str) -> Message:
         match message:
@@ -76,16 +89,20 @@ class MessageReader:
             case accept.ChatCompletionRequestMessageContentPartText():
                 return Text(part.text)
             case accept.ChatCompletionRequestMessageContentPartImage():
-                return self._policy.image(part.image_url.url, part.image_url.detail, at)
+                return self._attachments.image(part.image_url.url, part.image_url.detail, at)
             case accept.ChatCompletionRequestMessageContentPartFile():
                 if part.file.file_id:
-                    message = f"{at} names a file by id, and this route takes none. Send it inline."
-                    raise invalid(at, message, "id_not_allowed")
+                    message = (
+                        f"{at} names a file by id, which only Responses takes. Send it inline."
+                    )
+                    raise WireFault(at, message, "id_not_allowed")
                 if part.file.file_data is None:
                     raise missing(f"{at}.file.file_data")
-                return self._policy.file(part.file.file_data, part.file.filename, at)
+                return self._attachments.file(part.file.file_data, part.file.filename, at)
             case accept.ChatCompletionRequestMessageContentPartAudio():
-                raise invalid(at, "The gateway takes no audio. Send text.", "unsupported_content")
+                raise WireFault(
+                    at, f"{at} is audio, which is not taken. Send text.", "unsupported_content"
+                )
             case _:
                 assert_never(part)
 

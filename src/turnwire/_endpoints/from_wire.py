@@ -1,0 +1,166 @@
+"""What both endpoints' `from_wire` share: strict decoding that names the field at fault."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Literal, TypeAlias, TypeVar, cast
+from urllib.parse import unquote_to_bytes
+
+import msgspec
+from msgspec import Raw, Struct
+
+from turnwire._vocabulary import media_types
+from turnwire._vocabulary.attachments import attach
+from turnwire._vocabulary.codec.json_text import mend_surrogates
+from turnwire._vocabulary.errors import ConversionError
+from turnwire._vocabulary.parts import Document, Image, Pdf
+
+T = TypeVar("T")
+
+Detail: TypeAlias = Literal["auto", "low", "high", "original"] | None
+
+_FAULT = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$([^`]*)`)?", re.DOTALL)
+_MISSING = re.compile(r"Object missing required field `(\w+)`")
+_MOST_ESCAPES = 100_000  # decoding takes about 250 bytes of memory for each
+
+
+class WireFault(ConversionError):
+    """Someone else's request is wrong at `param`, a path such as `input[2].content[0]`."""
+
+    def __init__(self, param: str | None, message: str, code: str = "invalid_value") -> None:
+        super().__init__(message)
+        self.param = param
+        self.code = code
+
+
+def missing(param: str) -> WireFault:
+    return WireFault(param, f"{param} is required.", "missing_required_parameter")
+
+
+def unsupported(param: str, message: str) -> WireFault:
+    return WireFault(param, message, "unsupported_parameter")
+
+
+class Tags(Struct):
+    type: str | None = None
+    role: str | None = None
+
+
+def decode(data: bytes | Raw, wire_type: type[T], at: str = "") -> T:
+    read = cast("Callable[[bytes | Raw], T]", _decoder(cast("Hashable", wire_type)))
+    try:
+        try:
+            return read(data)
+        except msgspec.ValidationError:
+            raise
+        except (msgspec.DecodeError, UnicodeError):
+            # Clients that cut text by UTF-16 units send half an emoji, which msgspec refuses.
+            text = json.dumps(json.loads(bytes(data)), ensure_ascii=False, allow_nan=False)
+            return read(mend_surrogates(text).encode())
+    except msgspec.ValidationError as error:
+        raise _fault(str(error), at) from None
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        message = f"The request is not valid JSON: {str(error)[:200]}."
+        raise WireFault(at or None, message, "invalid_json") from None
+
+
+def member(data: Raw, table: Mapping[str, type[T]], at: str, default: str = "") -> T:
+    """Decode one member of a union, by its `type`."""
+    tag = decode(data, Tags, at).type or default
+    if tag not in table:
+        raise unknown_tag(at, "type", tag, table)
+    return decode(data, table[tag], at)
+
+
+def unknown_tag(at: str, key: str, tag: str | None, table: Mapping[str, object]) -> WireFault:
+    if not tag:
+        return missing(f"{at}.{key}")
+    message = f"{at} cannot have the {key} {tag[:64]!r}. Use one of: {', '.join(table)}."
+    return WireFault(at if key == "type" else f"{at}.{key}", message)
+
+
+def each(entries: Sequence[T] | None, at: str, limit: int | None) -> Iterator[tuple[T, str]]:
+    """Yield a list's entries, each with its path."""
+    if entries and limit is not None and len(entries) > limit:
+        message = f"{at} has {len(entries)} entries, and the limit is {limit}."
+        raise WireFault(at, message, "too_many_items")
+    return ((entry, f"{at}[{position}]") for position, entry in enumerate(entries or ()))
+
+
+def is_given(data: Raw) -> bool:
+    return bool(data) and data != Raw(b"null")
+
+
+class Attachments:
+    """Reads images and files. A subclass refuses some of them by raising in a `check_` method."""
+
+    def check_taken(self, kind: Literal["images", "files"], at: str) -> None:
+        pass
+
+    def check_url(self, url: str, at: str) -> None:
+        pass
+
+    def check_upstream_id(self, at: str) -> None:
+        """Hear that something is named by an id that only the server knows."""
+
+    def check_raw(self, value: object, at: str, *, is_sent: bool) -> None:
+        """Hear of JSON that is not read, and whether it will be sent on as it is."""
+
+    def image(self, url: str, detail: Detail, at: str) -> Image:
+        self.check_taken("images", at)
+        self.check_url(url, at)
+        if url.startswith("data:image/jpg;"):  # a common misspelling
+            url = url.replace("jpg", "jpeg", 1)
+        if media_types.of_data_url(url) not in (None, *media_types.IMAGE_TYPES):
+            raise WireFault(at, f"{at} is not a PNG, JPEG, GIF or WebP image.", "invalid_image")
+        return Image(url, detail=detail)
+
+    def file_at(self, url: str, name: str | None, at: str) -> Image | Pdf | Document:
+        if media_types.of_data_url(url) is not None:
+            return self.file(url, name, at)
+        self.check_taken("files", at)
+        self.check_url(url, at)
+        return Pdf(url, name=name)
+
+    def file(self, data: str, name: str | None, at: str) -> Image | Pdf | Document:
+        """Read a `data:` URL, or bare base64."""
+        self.check_taken("files", at)
+        kind = media_types.of_data_url(data)
+        if kind == media_types.PDF_TYPE:
+            return Pdf(data, name=name)
+        header, _, payload = data.partition(",") if kind is not None else (";base64", "", data)
+        if payload.count("%") > _MOST_ESCAPES:
+            message = f"{at} has over {_MOST_ESCAPES} percent escapes. Send it as base64."
+            raise WireFault(at, message, "invalid_file")
+        try:
+            content = unquote_to_bytes(payload)
+            if header.lower().endswith(";base64"):
+                content = base64.b64decode(content.translate(None, b" \t\n\r\v\f"), validate=True)
+            is_vague = kind in (None, "", "application/octet-stream")
+            part = attach(content, name=name and name[:255], media_type=None if is_vague else kind)
+        except ConversionError as error:
+            raise WireFault(at, str(error), "invalid_file") from None
+        except ValueError:
+            message = f"{at} is neither a data: URL nor base64."
+            raise WireFault(at, message, "invalid_file") from None
+        if isinstance(part, Image):
+            self.check_taken("images", at)
+        return part
+
+
+def _fault(text: str, at: str) -> WireFault:
+    parsed = _FAULT.fullmatch(text)
+    assert parsed is not None
+    param = (at + (parsed[2] or "").partition("[...]")[0]).lstrip(".")
+    if absent := _MISSING.fullmatch(parsed[1]):
+        return missing(f"{param}.{absent[1]}".lstrip("."))
+    return WireFault(param or None, f"{param or 'The request'} is not valid: {parsed[1][:200]}.")
+
+
+@cache
+def _decoder(wire_type: Hashable) -> Callable[[bytes | Raw], object]:
+    return msgspec.json.Decoder(wire_type).decode

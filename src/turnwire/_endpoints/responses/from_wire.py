@@ -1,0 +1,209 @@
+"""The input items that someone else wrote, as messages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import assert_never
+
+from msgspec import Raw
+
+from turnwire._endpoints.from_wire import (
+    Attachments,
+    Tags,
+    WireFault,
+    decode,
+    each,
+    member,
+    missing,
+    unknown_tag,
+)
+from turnwire._endpoints.responses.pending import pending_id
+from turnwire._vocabulary.errors import ProtocolError
+from turnwire._vocabulary.messages import (
+    AssistantMessage,
+    Message,
+    OpaqueMessage,
+    SystemMessage,
+    ToolResult,
+    UserMessage,
+)
+from turnwire._vocabulary.parts import OpaqueItem, Part, Reasoning, Refusal, Text, ToolCall
+from turnwire_schemas.open_responses import accept
+
+# Clients label text by its role or by its direction, so either kind is taken for any role.
+_TEXT: Mapping[str, type[accept.InputTextContentParam | accept.OutputTextContentParam]] = {
+    "input_text": accept.InputTextContentParam,
+    "output_text": accept.OutputTextContentParam,
+}
+_SAID: Mapping[
+    str, type[accept.InputTextContentParam | accept.AssistantMessageItemParamContentItem]
+]
+_SAID = {**_TEXT, **accept.ASSISTANT_MESSAGE_ITEM_PARAM_CONTENT_ITEM}
+_SHOWN: Mapping[str, type[accept.OutputTextContentParam | accept.UserMessageItemParamContentItem]]
+_SHOWN = {**_TEXT, **accept.USER_MESSAGE_ITEM_PARAM_CONTENT_ITEM}
+
+
+class ItemReader:
+    """Keeps what it cannot read as it came, with no origin. A subclass may read more, or less."""
+
+    def __init__(self, attachments: Attachments, limit: int | None = None) -> None:
+        """`limit` is the most entries that any one list may have."""
+        self._attachments = attachments
+        self._limit = limit
+        self._messages: list[Message] = []
+        self._said: list[Part] = []
+        """The assistant's items since the last of any other, which make one message."""
+
+    def read(self, input: str | Sequence[Raw] | None) -> list[Message]:
+        if isinstance(input, str):
+            return [UserMessage(input)]
+        for raw, at in each(input, "input", self._limit):
+            self.read_item(raw, at)
+        return self.take()
+
+    def read_item(self, raw: Raw, at: str) -> None:
+        tags = decode(raw, Tags, at)
+        if tags.type == "message" or (tags.type is None and tags.role is not None):
+            if tags.role is None or tags.role not in accept.ITEM_PARAM_BY_ROLE:
+                raise unknown_tag(at, "role", tags.role, accept.ITEM_PARAM_BY_ROLE)
+            self._read_standard(decode(raw, accept.ITEM_PARAM_BY_ROLE[tags.role], at), raw, at)
+        elif tags.type is None and "id" not in decode(raw, dict[str, Raw], at):
+            raise missing(f"{at}.role")
+        else:
+            self.read_kind(tags.type or "item_reference", raw, at)
+
+    def take(self) -> list[Message]:
+        """Return the messages since the last time."""
+        self._end_said()
+        messages, self._messages = self._messages, []
+        return messages
+
+    def add(self, entry: Message | Part) -> None:
+        """Add a message, or one more part of what the assistant is saying."""
+        if isinstance(entry, Part):
+            self._said.append(entry)
+        else:
+            self._end_said()
+            self._messages.append(entry)
+
+    def read_kind(self, kind: str, raw: Raw, at: str) -> None:
+        """Read any item but a message."""
+        if kind in accept.ITEM_PARAM:
+            self._read_standard(decode(raw, accept.ITEM_PARAM[kind], at), raw, at)
+        else:
+            self.read_opaque(kind, raw, at)
+
+    def read_opaque(self, kind: str, raw: Raw, at: str) -> None:
+        item = decode(raw, dict[str, object], at)
+        self._attachments.check_raw(item, at, is_sent=True)
+        if kind.endswith(("_output", "_response", "_reference")):
+            return self.add(OpaqueMessage(item))
+        try:
+            waits_for = pending_id(raw, kind)
+        except ProtocolError:
+            raise missing(f"{at}.{'call_id' if kind.endswith('_call') else 'id'}") from None
+        return self.add(OpaqueItem(type=kind, item=item, pending_id=waits_for))
+
+    def unseal(self, item: accept.ReasoningItemParam, raw: Raw, at: str) -> Reasoning | None:
+        """Return the part that a reasoning item stands for, or None to leave it out."""
+        return Reasoning(item=decode(raw, dict[str, object], at))
+
+    def result_parts(self, output: str | list[Raw], at: str) -> list[Part]:
+        parts = self._user_parts(output, at)
+        if parts is None:
+            message = "A tool's output cannot hold a file_id. Send the file inline."
+            raise WireFault(at, message, "id_not_allowed")
+        return parts
+
+    def _read_standard(self, item: accept.ItemParam, raw: Raw, at: str) -> None:
+        match item:
+            case accept.UserMessageItemParam():
+                parts = self._user_parts(item.content, f"{at}.content")
+                self.add(self._as_it_came(raw, at) if parts is None else UserMessage(*parts))
+            case accept.AssistantMessageItemParam():
+                self._read_assistant(item, f"{at}.content")
+            case accept.SystemMessageItemParam() | accept.DeveloperMessageItemParam():
+                self.add(SystemMessage(self._text(item.content, f"{at}.content"), role=item.role))
+            case accept.FunctionCallItemParam():
+                call = ToolCall(item.call_id, item.name, item.arguments, namespace=item.namespace)
+                self._said.append(call)
+            case accept.CustomToolCallItemParam():
+                call = ToolCall(item.call_id, item.name, item.input, namespace=item.namespace)
+                self._said.append(replace(call, kind="custom"))
+            case accept.FunctionCallOutputItemParam() | accept.CustomToolCallOutputItemParam():
+                output = self.result_parts(item.output, f"{at}.output")
+                self.add(ToolResult(item.call_id, output or ""))
+            case accept.ReasoningItemParam():
+                self._read_reasoning(item, raw, at)
+            case accept.ItemReferenceParam():
+                self._attachments.check_upstream_id(at)
+                self.add(OpaqueMessage({"type": "item_reference", "id": item.id}))
+            case accept.CompactionSummaryItemParam():
+                self.read_opaque(item.type, raw, at)
+            case _:
+                assert_never(item)
+
+    def _read_assistant(self, item: accept.AssistantMessageItemParam, at: str) -> None:
+        if isinstance(item.content, str):
+            self._said.append(Text(item.content, phase=item.phase))
+            return
+        for raw, part_at in each(item.content, at, self._limit):
+            part = member(raw, _SAID, part_at)
+            if isinstance(part, accept.RefusalContentParam):
+                self._said.append(Refusal(part.refusal))
+            else:
+                self._said.append(Text(part.text, phase=item.phase))
+
+    def _read_reasoning(self, item: accept.ReasoningItemParam, raw: Raw, at: str) -> None:
+        if (part := self.unseal(item, raw, at)) is not None:
+            text = "".join(entry.text for entry in item.content or ())
+            summary = tuple(entry.text for entry in item.summary or ())
+            self.add(replace(part, text=text or part.text, summary=summary or part.summary))
+
+    def _user_parts(self, content: str | list[Raw], at: str) -> list[Part] | None:
+        """Return a user's or tool's parts, or None if one is a file id, which has no such form."""
+        if isinstance(content, str):
+            return [Text(content)]
+        parts = [
+            self._part(member(raw, _SHOWN, part_at), part_at)
+            for raw, part_at in each(content, at, self._limit)
+        ]
+        return list(filter(None, parts)) if all(parts) else None
+
+    def _part(
+        self, part: accept.OutputTextContentParam | accept.UserMessageItemParamContentItem, at: str
+    ) -> Part | None:
+        if isinstance(part, accept.InputTextContentParam | accept.OutputTextContentParam):
+            return Text(part.text)
+        attachments = self._attachments
+        is_image = isinstance(part, accept.InputImageContentParamAutoParam)
+        attachments.check_taken("images" if is_image else "files", at)
+        if part.file_id:
+            attachments.check_upstream_id(at)
+            return None
+        if isinstance(part, accept.InputImageContentParamAutoParam):
+            if not part.image_url:
+                raise missing(f"{at}.image_url")
+            return attachments.image(part.image_url, part.detail, at)
+        if part.file_url:
+            return attachments.file_at(part.file_url, part.filename, at)
+        if part.file_data is None:
+            raise missing(f"{at}.file_data")
+        return attachments.file(part.file_data, part.filename, at)
+
+    def _text(self, content: str | list[Raw], at: str) -> str:
+        if isinstance(content, str):
+            return content
+        parts = each(content, at, self._limit)
+        return "\n\n".join(member(raw, _TEXT, part_at).text for raw, part_at in parts)
+
+    def _as_it_came(self, raw: Raw, at: str) -> OpaqueMessage:
+        item = decode(raw, dict[str, object], at)
+        self._attachments.check_raw(item, at, is_sent=True)
+        return OpaqueMessage({"role": "user", "content": item["content"]})
+
+    def _end_said(self) -> None:
+        if self._said:
+            self._messages.append(AssistantMessage(*self._said))
+            self._said = []
