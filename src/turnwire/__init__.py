@@ -6,6 +6,7 @@ from turnwire._capabilities.servers import ServerProfile
 from turnwire._client.async_client import AsyncClient
 from turnwire._client.call.call_input import Input
 from turnwire._client.config import OnNotice
+from turnwire._client.interchange import from_openai, to_openai
 from turnwire._client.plan import Explanation
 from turnwire._client.run.run_options import Approve, RunOptions, RunState
 from turnwire._client.streams import AsyncRunStream, AsyncStream, RunStream, Stream
@@ -15,6 +16,7 @@ from turnwire._vocabulary.attachments import attach
 from turnwire._vocabulary.cancel import CancelToken
 from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.codec.wire import read_wire
+from turnwire._vocabulary.compaction import Compaction
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import (
     APIError,
@@ -45,6 +47,7 @@ from turnwire._vocabulary.errors import (
 )
 from turnwire._vocabulary.events import (
     ArgumentsDelta,
+    Compacted,
     Event,
     PartEnd,
     PartStart,
@@ -82,7 +85,7 @@ from turnwire._vocabulary.parts import (
     Text,
     ToolCall,
 )
-from turnwire._vocabulary.reply import Reply, Usage
+from turnwire._vocabulary.reply import Logprob, Reply, Usage
 from turnwire._vocabulary.result import Result
 from turnwire._vocabulary.tools import Tool, ToolSpec, tool
 
@@ -101,6 +104,8 @@ __all__ = [
     "Capabilities",
     "Citation",
     "Client",
+    "Compacted",
+    "Compaction",
     "ConfigError",
     "ContextOverflowError",
     "Conversation",
@@ -115,6 +120,7 @@ __all__ = [
     "InvalidRequestError",
     "JsonObject",
     "Limits",
+    "Logprob",
     "MaxTurnsError",
     "Message",
     "ModelDeclaration",
@@ -171,6 +177,8 @@ __all__ = [
     "WireEvent",
     "__version__",
     "attach",
+    "from_openai",
     "read_wire",
+    "to_openai",
     "tool",
 ]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.command import complaint, run, start
-from turnwire import Conversation, Reasoning
+from turnwire import AssistantMessage, Conversation, Reasoning
 from turnwire.testing import Call, Cut, Fail, FakeServer, Reject, Stall, Turn
 
 PNG = base64.b64decode(
@@ -228,3 +228,14 @@ def test_network_failures_name_flags(server):
         silent.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
         assert "Check --base-url" in complaint(chat("Hi", "--base-url", url, "--max-retries", "0"))
+
+
+def test_a_long_conversation_is_compacted_and_nothing_is_deleted(tmp_path):
+    path = tmp_path / "talk.json"
+    Conversation(["word " * 300, AssistantMessage("Noted.")]).save(path)
+    with FakeServer("The gist.", "Hello.") as server:
+        flags = ("--model", "m", "--base-url", server.url, "--conversation", path)
+        done = run("chat", *flags, "--compact-at", "100", "Hi")
+    assert (done.returncode, done.stdout) == (0, "Hello.\n"), done.stderr
+    assert "word" not in str(server.requests[-1].body)
+    assert len(Conversation.load(path).messages) == 5

@@ -45,7 +45,7 @@ TOOLS = ["pay", "pay_async", "guarded", "timed", "timed_async"]
 ENDINGS = ["ok", "ok", "slow", "tool_error", "raise", "raise", "interrupt", "unsendable", "hang"]
 MEDDLING = ["say", "cancel", "run_again"]
 FAULTS = [Reject(500), Reject(400), Drop(), Cut("Half"), Fail("Half")]
-KEYWORDS = ["approve", "checkpoint", "on_tool_error", "output", "fallback"]
+KEYWORDS = ["approve", "checkpoint", "on_tool_error", "output", "fallback", "compact_at"]
 
 
 def make_plan(seed):
@@ -109,6 +109,11 @@ class Loop(RuleBasedStateMachine):
     # The model
 
     def respond(self, request):
+        if request.path.endswith("/compact") or "<transcript>" in repr(request.body):
+            gist = " ".join(re.findall(r"message \d+", repr(request.body)))
+            if self.plan["at"] % 3 == 0:
+                self.say()
+            return Reject(500) if self.plan["at"] == 7 else f"The gist: {gist}"
         step = self.script.popleft() if self.script else '{"value": 1}'
         number = next(self.numbers)
         body = request.body
@@ -230,6 +235,8 @@ class Loop(RuleBasedStateMachine):
             keywords["checkpoint"] = self.checkpoint
         if "on_tool_error" in chosen:
             keywords["on_tool_error"] = lambda call, _: "Failed." if call.args["n"] % 2 else None
+        if "compact_at" in chosen:
+            keywords["compact_at"] = 20
         if "output" in chosen:
             keywords |= {"output": int, "output_retries": 1}
         return keywords

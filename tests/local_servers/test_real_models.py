@@ -157,3 +157,22 @@ def test_an_overflow_has_its_own_error(settings):
             client.send(prompt)
         with pytest.raises(turnwire.ContextOverflowError), client.stream(prompt) as stream:
             list(stream)
+
+
+@pytest.mark.parametrize("place", [LLAMA], indirect=True)
+def test_a_loop_that_overflows_is_compacted_and_finishes(settings):
+    trip = Trip()
+    for day in range(1, 161):
+        report = (
+            f"On day {day} of the voyage the ship sailed north, and the sea was calm all day long."
+        )
+        trip.conversation.messages[-1:-1] = [
+            turnwire.UserMessage(report),
+            turnwire.AssistantMessage("Noted."),
+        ]
+    with Client(**settings) as client:
+        with pytest.raises(turnwire.ContextOverflowError):
+            client.send(trip.conversation)
+        result = client.run(trip.conversation, tools=trip.tools, compact_at=100_000)
+    assert result.text
+    assert any(isinstance(entry, turnwire.Compaction) for entry in trip.conversation.messages)

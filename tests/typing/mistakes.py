@@ -1,6 +1,6 @@
 """Each ignored line is a mistake. Both checkers fail on an ignore comment that is not needed."""
 
-from turnwire import AsyncClient, Client, Conversation, ToolCall, UserMessage, tool
+from turnwire import AsyncClient, Client, Conversation, UserMessage, tool
 from turnwire.gateway import create_app
 from turnwire.testing import FakeServer, Turn
 
@@ -12,10 +12,6 @@ def weather(city: str) -> str:
 
 def plain(city: str) -> str:
     return city
-
-
-async def ask_later(call: ToolCall) -> bool:
-    return bool(call.name)
 
 
 async def options(client: Client, other: AsyncClient) -> None:

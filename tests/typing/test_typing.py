@@ -13,7 +13,7 @@ import pytest
 
 HERE = Path(__file__).parent
 CONSUMERS = sorted(path for path in HERE.glob("*.py") if not path.name.startswith("test_"))
-PUBLIC_MODULES = ["turnwire", "turnwire.testing", "turnwire.gateway"]
+PUBLIC_MODULES = ["turnwire", "turnwire.testing", "turnwire.gateway", "turnwire.mcp"]
 
 
 def check(checker, *arguments):

@@ -53,6 +53,7 @@ class ServerProfile(msgspec.Struct, frozen=True, kw_only=True):
         reports_cut_off: Responses says when it reached the output limit. Otherwise usage decides.
         unforceable_models: A regular expression for the models that refuse a forced tool choice
             unless the effort is `none`.
+        compact: The server may have `/responses/compact`. Otherwise the model writes a summary.
     """
 
     name: str = "plain"
@@ -79,6 +80,7 @@ class ServerProfile(msgspec.Struct, frozen=True, kw_only=True):
     original_detail: bool = False
     reports_cut_off: bool = False
     unforceable_models: str | None = None
+    compact: bool = True
 
     def __post_init__(self) -> None:
         if isinstance(self.hosts, str) or isinstance(self.send_reasoning, str):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from turnwire import Event, PartEnd, ReasoningDelta, Reply, StopReason, Text, TextDelta
+from turnwire import Event, ReasoningDelta, Reply, StopReason, TextDelta
 from turnwire._cli.terminal import Flow
 from turnwire._cli.wording import notice_record
 
@@ -25,12 +25,6 @@ def show(events: Iterable[Event]) -> None:
                 if section != (section := (event.index, event.kind, event.section)):
                     reasoning.end_line()
                 reasoning.write(event.text)
-            elif isinstance(event, PartEnd) and _is_commentary(event):
-                answer.end_line()
-
-
-def _is_commentary(end: PartEnd) -> bool:
-    return isinstance(end.part, Text) and end.part.phase == "commentary"
 
 
 def shortfall(reply: Reply) -> str | None:

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Unpack
 
 import click
 
-from turnwire import Client, Part, TurnwireError, UserMessage, attach
+from turnwire import (
+    Client,
+    Compacted,
+    Event,
+    Part,
+    Reply,
+    ReplyEnd,
+    ToolResult,
+    TurnwireError,
+    UserMessage,
+    attach,
+)
 from turnwire._cli import answers, prompts, terminal
 from turnwire._cli.flags import (
     ClientFlags,
@@ -27,12 +40,21 @@ _AGAIN = "Enter sends the message again."
 @click.argument("prompt", nargs=-1, type=text)
 @model_flag
 @message_flags
+@click.option(
+    "--compact-at",
+    type=click.IntRange(min=1),
+    default=100_000,
+    show_default=True,
+    metavar="TOKENS",
+    help="Compact the conversation past this size, and when the server says that it is too long.",
+)
 @client_flags
 def chat(
     prompt: tuple[str, ...],
     path: str | None,
     sources: tuple[str, ...],
     as_json: bool,
+    compact_at: int,
     **flags: Unpack[ClientFlags],
 ) -> None:
     """Ask a model, and stream its answer.
@@ -44,7 +66,7 @@ def chat(
         history = History(path, flags.get("system"))
         history.check_writable()
         attachments: list[Part] = [attach(source) for source in sources]
-        talk = _Talk(client, history, as_json)
+        talk = _Talk(client, history, as_json, compact_at)
         if not prompt and prompts.is_keyboard():
             talk.converse(attachments)
         elif parts := [*attachments, *prompts.from_pipe_and_words(prompt)]:
@@ -58,6 +80,7 @@ class _Talk:
     client: Client
     history: History
     as_json: bool
+    compact_at: int
 
     def ask_once(self, message: UserMessage) -> None:
         try:
@@ -99,13 +122,27 @@ class _Talk:
 
     def _take_turn(self, message: UserMessage) -> bool:
         """Show the answer, add the turn to the history, and return whether the answer is whole."""
-        with self.client.stream(self.history.followed_by(message)) as stream:
-            if not self.as_json:
-                answers.show(stream)
-            reply = stream.reply
-        self.history.add(message, reply)
+        conversation = self.history.followed_by(message)
+        with self.client.run_stream(conversation, compact_at=self.compact_at) as stream:
+            replies: list[Reply] = []
+            events = _until_reply(stream, replies)
+            deque(events, 0) if self.as_json else answers.show(events)
+        [reply] = replies
+        while isinstance(conversation.messages[-1], ToolResult):  # no tool is offered here
+            conversation.messages.pop()
+        self.history.add(conversation)
         if self.as_json:
             terminal.write_json(answers.as_record(reply))
         if shortfall := answers.shortfall(reply):
             terminal.complain(shortfall)
         return shortfall is None
+
+
+def _until_reply(events: Iterable[Event], replies: list[Reply]) -> Iterator[Event]:
+    for event in events:
+        if isinstance(event, ReplyEnd):
+            replies.append(event.reply)
+            return
+        if isinstance(event, Compacted):
+            click.echo("The earlier messages have been compacted.", err=True)
+        yield event

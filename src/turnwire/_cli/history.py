@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from turnwire import Conversation, ConversationFileError, Message, Reply, UserMessage
+from turnwire import Conversation, ConversationFileError, Message
 
 
 class History:
@@ -32,9 +32,10 @@ class History:
         conversation = self._conversation
         return Conversation([*conversation.messages, *messages], system=conversation.system)
 
-    def add(self, message: UserMessage, reply: Reply) -> None:
-        self._conversation = self.followed_by(message, reply.message)
-        self._unsaved += [message, reply.message]
+    def add(self, grown: Conversation) -> None:
+        """Take what a copy from `followed_by` has gained."""
+        self._unsaved += grown.messages[len(self._conversation.messages) :]
+        self._conversation = grown
 
     def save(self) -> None:
         """Append to the file as it is now, so that what another program wrote there stays."""

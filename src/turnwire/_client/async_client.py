@@ -11,14 +11,16 @@ from turnwire._client.base import BaseClient
 from turnwire._client.call.call import Call
 from turnwire._client.call.call_input import Input
 from turnwire._client.config import ClientConfig, OnNotice
+from turnwire._client.run.compactor import compact_conversation
 from turnwire._client.run.loop import ToolLoop
 from turnwire._client.run.run_options import RunOptions
+from turnwire._client.run.steps import keeping
 from turnwire._client.streams import AsyncRunStream, AsyncStream
 from turnwire._transport.interface import AsyncHttpClient, AsyncTransport
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.limits import Limits
 from turnwire._vocabulary.options import Options
-from turnwire._vocabulary.reply import Reply
+from turnwire._vocabulary.reply import Reply, Usage
 from turnwire._vocabulary.result import Result
 
 T = TypeVar("T")
@@ -147,6 +149,14 @@ class AsyncClient(BaseClient):
         """Do what `run` does, as events."""
         loop = self._loop(conversation, output, options, streams_to_caller=True)
         return self._run_stream(loop)
+
+    async def compact(self, conversation: Conversation, **options: Unpack[Options]) -> Usage:
+        """Shorten what later requests send. See `Client.compact`."""
+        usage: list[Usage] = []
+        steps = keeping(compact_conversation(self._target, conversation, options), usage)
+        async for _ in self._driver.drive_steps(steps, streams_to_caller=False):
+            pass
+        return usage[0]
 
     def _stream(self, call: Call) -> AsyncStream:
         return AsyncStream(self._driver.drive_call(call), call)

@@ -9,6 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from turnwire._vocabulary.errors import ConfigError
+from turnwire._vocabulary.extras import require
 
 if TYPE_CHECKING:
     from turnwire._client.address import Address
@@ -68,4 +69,9 @@ def open_observer(telemetry: bool) -> Callable[[], Observer]:
     """Return a function that gives the observer for what its caller is about to begin."""
     if not isinstance(telemetry, bool):
         raise ConfigError(f"telemetry must be True or False, not {telemetry!r}.")
-    return lambda: LOG_ONLY
+    if not telemetry:
+        return lambda: LOG_ONLY
+    require("otel", "telemetry=True", "opentelemetry.trace")
+    from turnwire._client.telemetry.spans import Telemetry
+
+    return Telemetry().observe

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Literal
 
 from turnwire._capabilities.routing import Route, choose_route
 from turnwire._client.call.call_input import CallInput
@@ -65,7 +66,7 @@ def make_plan(
 ) -> Plan:
     """`options` are the question's, bound to this server's defaults."""
     route = route_of(config, options, terms)
-    codec = _codec(route.endpoint)
+    codec = codec_of("compact" if question.compacts else route.endpoint)
     origin = config.address.origin(route.endpoint)
 
     notices = Notices()
@@ -85,7 +86,7 @@ def make_plan(
         tools=[fit_tool(spec, route, notices) for spec in tools],
         hosted_tools=hosted_tools,
         options=options,
-        stream=stream,
+        stream=stream and not question.compacts,
         json_mode=json_mode,
     )
     body = codec.build_body(prompt, notices)
@@ -120,9 +121,11 @@ def explain(
 
 
 @cache
-def _codec(endpoint: Endpoint) -> EndpointCodec:
+def codec_of(endpoint: Endpoint | Literal["compact"]) -> EndpointCodec:
     # Each endpoint loads its own wire types, which a program that never uses it need not pay for.
-    if endpoint == "responses":
+    if endpoint == "compact":
+        from turnwire._endpoints.responses.compact import CODEC
+    elif endpoint == "responses":
         from turnwire._endpoints.responses import CODEC
     else:
         from turnwire._endpoints.chat import CODEC

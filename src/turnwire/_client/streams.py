@@ -8,6 +8,7 @@ from typing import Generic, Self, TypeVar
 
 from turnwire._client.call.call import Call
 from turnwire._client.run.loop import ToolLoop
+from turnwire._client.run.typed_output import json_so_far
 from turnwire._vocabulary.errors import CallCancelledError, TurnwireError
 from turnwire._vocabulary.events import Event
 from turnwire._vocabulary.reply import Reply, Usage
@@ -73,7 +74,15 @@ class _AsyncEvents:
             )
 
 
-class Stream(_Events):
+class _OfCall:
+    _call: Call
+
+    def json_so_far(self) -> object:
+        """Parse as much of the answer's JSON as has arrived, unvalidated. None if there is none."""
+        return json_so_far(self._call)
+
+
+class Stream(_Events, _OfCall):
     """The events of one model call. The request is sent when the first one is asked for."""
 
     def __init__(self, events: Generator[Event, None, None], call: Call) -> None:
@@ -93,6 +102,10 @@ class _OfRun(Generic[T_co]):
         # Weak, so that a stream which is dropped is closed at once.
         generator = weakref.ref(events)
         loop.is_at_work = lambda: getattr(generator(), running, False)
+
+    def json_so_far(self) -> object:
+        """Parse as much of the answer's JSON as has arrived, unvalidated. None if there is none."""
+        return self._loop.json_so_far()
 
     @property
     def usage(self) -> Usage:
@@ -119,7 +132,7 @@ class RunStream(_Events, _OfRun[T_co]):
         return result_of(self._loop)
 
 
-class AsyncStream(_AsyncEvents):
+class AsyncStream(_AsyncEvents, _OfCall):
     """The events of one model call. The request is sent when the first one is asked for."""
 
     def __init__(self, events: AsyncGenerator[Event, None], call: Call) -> None:

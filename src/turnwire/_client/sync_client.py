@@ -11,15 +11,17 @@ from turnwire._client.base import BaseClient
 from turnwire._client.call.call import Call
 from turnwire._client.call.call_input import Input
 from turnwire._client.config import ClientConfig, OnNotice
+from turnwire._client.run.compactor import compact_conversation
 from turnwire._client.run.loop import ToolLoop
 from turnwire._client.run.run_options import RunOptions
+from turnwire._client.run.steps import keeping
 from turnwire._client.streams import RunStream, Stream
 from turnwire._client.sync_driver import drive_call, drive_steps
 from turnwire._transport.interface import HttpClient, Transport
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.limits import Limits
 from turnwire._vocabulary.options import Options
-from turnwire._vocabulary.reply import Reply
+from turnwire._vocabulary.reply import Reply, Usage
 from turnwire._vocabulary.result import Result
 
 T = TypeVar("T")
@@ -174,6 +176,18 @@ class Client(BaseClient):
         """Do what `run` does, as events."""
         loop = self._loop(conversation, output, options, streams_to_caller=True)
         return self._run_stream(loop)
+
+    def compact(self, conversation: Conversation, **options: Unpack[Options]) -> Usage:
+        """Shorten what later requests send, by adding a `Compaction`. Return what that cost.
+
+        It uses the server's own compaction if there is one, and otherwise has the model write a
+        summary. Nothing is deleted, and if it fails, nothing is added.
+        """
+        usage: list[Usage] = []
+        steps = keeping(compact_conversation(self._target, conversation, options), usage)
+        for _ in drive_steps(steps, streams_to_caller=False):
+            pass
+        return usage[0]
 
     def _stream(self, call: Call) -> Stream:
         return Stream(drive_call(call), call)

@@ -23,7 +23,7 @@ from turnwire._vocabulary.events import (
 )
 from turnwire._vocabulary.messages import AssistantMessage, StopReason
 from turnwire._vocabulary.parts import OpaqueItem, Origin, Part, Reasoning, Refusal, Text, ToolCall
-from turnwire._vocabulary.reply import Usage
+from turnwire._vocabulary.reply import Logprob, Usage
 from turnwire._vocabulary.tools import ToolSpec
 
 if TYPE_CHECKING:
@@ -117,6 +117,7 @@ class Draft:
         self.notices = Notices()
         self.model: str | None = None
         self.usage = NO_USAGE
+        self.logprobs: list[Logprob] = []
         self.stop_reason = StopReason.UNKNOWN
         self.wire: WireResponse | None = None
         self._show_reasoning = show_reasoning

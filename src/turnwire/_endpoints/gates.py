@@ -14,6 +14,7 @@ _Gated: TypeAlias = Literal[
     "summary",
     "temperature",
     "top_p",
+    "top_logprobs",
     "presence_penalty",
     "frequency_penalty",
     "tool_choice",
@@ -22,7 +23,7 @@ _Gated: TypeAlias = Literal[
     "chat_params",
     "prompt_cache_key",
 ]
-_SAMPLING: tuple[_Gated, ...] = ("temperature", "top_p")
+_SAMPLING: tuple[_Gated, ...] = ("temperature", "top_p", "top_logprobs")
 _PENALTIES: tuple[_Gated, ...] = ("presence_penalty", "frequency_penalty")
 _DECLARE = "Unset it, or correct the model's facts with capabilities=."
 _USE_RESPONSES = 'Use endpoint="responses" if the server offers it.'

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from turnwire._vocabulary.codec import saved_format
 from turnwire._vocabulary.codec.atomic_file import write_atomically
+from turnwire._vocabulary.compaction import cut_at, find_cuts, leading_instructions
 from turnwire._vocabulary.errors import ConversationFileError, ConversionError
 from turnwire._vocabulary.memo import Memo
 from turnwire._vocabulary.messages import Message, OpaqueMessage, UserMessage
@@ -50,6 +51,18 @@ class Conversation:
     def answer(self, item: InputItem, /) -> None:
         """Append the answer to a `pending` item, such as an `mcp_approval_response`."""
         self.messages.append(OpaqueMessage(dict(item)))
+
+    def drop_compacted(self) -> None:
+        """Delete the messages that the last compaction stands for, to keep a saved file small.
+
+        If that is a server's own compaction, the conversation can then go to no other server.
+        """
+        with self._memo.custody.lock:
+            if found := next(find_cuts(self.messages), None):
+                count = len(self.messages)
+                cut = cut_at(self.messages[:count], *found)
+                kept = [*leading_instructions(cut.replaced), cut.compaction, *cut.rest]
+                self.messages[:count] = kept
 
     def to_json(self) -> str:
         """Return the conversation in the saved format."""

@@ -6,14 +6,17 @@ may overlap. Indexes count from 0 in each reply, in the order in which the parts
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from msgspec import Struct
 
+from turnwire._vocabulary.codec.json_text import parse_json
+from turnwire._vocabulary.codec.plain import plain
 from turnwire._vocabulary.codec.wire import decode, read_wire
+from turnwire._vocabulary.compaction import Compaction
 from turnwire._vocabulary.messages import ToolResult
 from turnwire._vocabulary.parts import Endpoint, Part, ToolCall
-from turnwire._vocabulary.reply import Reply
+from turnwire._vocabulary.reply import Reply, Usage
 
 if TYPE_CHECKING:
     from turnwire_schemas.chat.read import CreateChatCompletionStreamResponse
@@ -22,6 +25,10 @@ if TYPE_CHECKING:
 
 class Event(Struct, frozen=True):
     """The base of all events. The set is open: test for the ones you know, and pass the rest."""
+
+    def to_dict(self) -> dict[str, object]:
+        """Return plain JSON with a `type`, such as `"text_delta"`. It holds no ciphertext."""
+        return cast("dict[str, object]", plain(self))
 
 
 class _Delta(Event, frozen=True, kw_only=True, gc=False):
@@ -93,11 +100,23 @@ class ToolEnd(Event, frozen=True):
     result: ToolResult
 
 
+class Compacted(Event, frozen=True):
+    """A run's conversation has been compacted, at the cost of `usage`."""
+
+    compaction: Compaction
+    usage: Usage
+
+
 class WireEvent(Event, frozen=True, kw_only=True):
     """A server's own event, with `wire_events=True`. It comes before the events made from it."""
 
     endpoint: Endpoint
     data: bytes
+
+    def to_dict(self) -> dict[str, object]:
+        """Return plain JSON, with the server's event as `data`. It holds no ciphertext."""
+        data = plain(parse_json(self.data))
+        return {"type": "wire_event", "endpoint": self.endpoint, "data": data}
 
     @property
     def value(self) -> ResponseStreamEvent | CreateChatCompletionStreamResponse | None:

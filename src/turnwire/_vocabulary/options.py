@@ -46,6 +46,7 @@ class Options(TypedDict, total=False):
         tool_choice: In a run, a forced choice holds until a tool has answered.
         summary: Ask for a summary of the reasoning, and stream it.
         stream_reasoning: Stream the reasoning of servers that show it.
+        top_logprobs: Ask for `reply.logprobs`, with this many alternatives for each token, or 0.
         timeout: Seconds to wait for a blocking answer or for a stream's next event: 600.
         wire_events: Also yield the server's own events, as `WireEvent`.
         responses_params: Any other parameter of the spec, if the request goes to Responses.
@@ -71,6 +72,7 @@ class Options(TypedDict, total=False):
     verbosity: write.Verbosity | None
     service_tier: write.ServiceTierResponses | None
     prompt_cache_key: str | None
+    top_logprobs: int | None
     timeout: float | None
     cancel: CancelToken | None
     wire_events: bool | None
@@ -126,6 +128,8 @@ def _check(name: str, value: object) -> None:
         raise ConfigError(f"{name} must be a {_TYPES[name].__name__}, not {type(value).__name__}.")
     if name in _NUMBERS and not (isinstance(value, int | float) and math.isfinite(value)):
         raise ConfigError(f"{name} must be a number, not {value!r}.")
+    if name == "top_logprobs" and not (type(value) is int and value >= 0):
+        raise ConfigError(f"top_logprobs must be a whole number of at least 0, not {value!r}.")
     if name == "timeout" and not (isinstance(value, int | float) and value > 0):
         raise ConfigError(f"timeout must be a number of seconds above 0, not {value!r}.")
     if name == "endpoint" and value not in (known := ("auto", "responses", "chat")):

@@ -11,6 +11,9 @@ from turnwire._vocabulary.pickles import may_grow
 
 Endpoint: TypeAlias = Literal["responses", "chat"]
 
+ANY_HOST = "*"
+"""The origin of what was imported: it may have come from any server."""
+
 
 class Part:
     """The base of all parts. The set is open: test for the ones you know, and pass the rest."""
@@ -177,6 +180,8 @@ def written_args(call: ToolCall) -> dict[str, object]:
 
 
 def is_same_place(one: Origin, other: Origin) -> bool:
+    if ANY_HOST in (one.host, other.host):
+        return one.endpoint == other.endpoint
     if one.path is None or other.path is None:
         return one == other
     # Many servers answer both with and without the version.

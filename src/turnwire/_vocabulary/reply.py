@@ -66,6 +66,15 @@ class Usage:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Logprob:
+    """A token of the text, its log probability, and the likeliest tokens in its place."""
+
+    token: str
+    logprob: float
+    top: tuple[Logprob, ...] = ()
+
+
 @may_grow
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reply:
@@ -79,6 +88,7 @@ class Reply:
         wire: The server's response in its generated type. A Chat stream has no whole response,
             so there it is the last chunk.
         headers: Those of the response, such as its rate limits. Case does not matter.
+        logprobs: Those of the text's tokens, if `top_logprobs` asked for them.
     """
 
     message: AssistantMessage
@@ -89,6 +99,7 @@ class Reply:
     request_id: str | None = field(default=None, compare=False)
     wire: WireResponse | None = field(default=None, compare=False, repr=False)
     headers: Mapping[str, str] = field(default=NO_HEADERS, compare=False, repr=False)
+    logprobs: tuple[Logprob, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def stop_reason(self) -> StopReason:

@@ -7,17 +7,17 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Literal
 
 from turnwire.testing._delivery import Delivery
 from turnwire.testing._field import Field, RejectedError
-from turnwire.testing._output import Endpoint, new_id, script_error
+from turnwire.testing._output import Endpoint, Output, new_id, script_error
 from turnwire.testing._staging import stage, stage_rejection
-from turnwire.testing._steps import Step
+from turnwire.testing._steps import Step, Turn
 
 _ROUTES: dict[str, Literal["responses", "chat"]] = {
     "/responses": "responses",
+    "/responses/compact": "responses",
     "/chat/completions": "chat",
 }
 
@@ -48,6 +48,7 @@ class Script:
         api_key: str | None,
         strict: bool,
         pace: float,
+        window: int | None,
     ) -> None:
         self._endpoints = endpoints
         self._rules = rules
@@ -55,6 +56,7 @@ class Script:
         self._api_key = api_key
         self._strict = strict
         self._pace = pace
+        self._window = window
         self._steps: deque[Step] = deque()
         self.changed = threading.Condition()
         self.requests: list[RecordedRequest] = []
@@ -83,19 +85,24 @@ class Script:
                 raise RejectedError(f"Invalid URL ({method} {route})", status=404)
             if parsed is None:
                 raise RejectedError("We could not parse the JSON body of your request.")
-            endpoint, fields = self._endpoints[name], Field(parsed)
+            endpoint = self._endpoints["compact" if route.endswith("/compact") else name]
+            fields = Field(parsed)
             streamed = fields["stream"].flag()
             if self._strict:
                 endpoint.check(fields)
                 for rule in self._rules:
                     rule(fields)
+            size = self._measure(parsed)
             # Together, so that concurrent requests are listed in the order of their steps.
             with self.changed:
                 index = self._record(request)
                 step = self._steps.popleft() if self._steps else None
             if step is None:
                 step = self._improvise(request)
-            write = partial(endpoint.write, fields)
+
+            def write(turn: Turn) -> Output:
+                return endpoint.write(fields, replace(turn, input_tokens=size) if size else turn)
+
             delivery = stage(step, write, streamed=streamed, pace=self._pace)
         except RejectedError as error:
             delivery = stage_rejection(error.step)
@@ -112,6 +119,17 @@ class Script:
             return
         if headers.get("authorization") != f"Bearer {self._api_key}":
             raise RejectedError("Incorrect API key provided.", status=401, code="invalid_api_key")
+
+    def _measure(self, body: Mapping[str, object]) -> int | None:
+        if self._window is None:
+            return None
+        prompt = [body.get(name) for name in ("instructions", "input", "messages", "tools")]
+        if (size := len(json.dumps(prompt, ensure_ascii=False)) // 4) > self._window:
+            message = (
+                f"The input has {size} tokens, and exceeds the context window of {self._window}."
+            )
+            raise RejectedError(message, code="context_length_exceeded")
+        return size
 
     def _record(self, request: RecordedRequest) -> int:
         self.requests.append(request)

@@ -12,6 +12,7 @@ from turnwire.testing._dialects import OPEN_REASONING, RULES, Dialect
 from turnwire.testing._loopback import Loopback
 from turnwire.testing._output import Endpoint
 from turnwire.testing._responses import ResponsesEndpoint
+from turnwire.testing._responses.compact import CompactEndpoint
 from turnwire.testing._script import RecordedRequest, Script
 from turnwire.testing._steps import Step
 
@@ -34,6 +35,8 @@ class FakeServer:
             `reasoning_content`, and demands it back on turns with calls.
         strict: Whether to refuse the requests that OpenAI would.
         pace: Seconds between the events of a stream.
+        context_window: Refuse a longer request as an overflow, and report each one's size as its
+            input tokens. Four characters of its JSON count as a token.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class FakeServer:
         dialect: Dialect = "openai",
         strict: bool = True,
         pace: float = 0,
+        context_window: int | None = None,
     ) -> None:
         if dialect not in RULES:
             raise ValueError(f"`dialect` is one of {', '.join(map(repr, RULES))}, not {dialect!r}.")
@@ -55,9 +59,16 @@ class FakeServer:
             "chat": ChatEndpoint(models, open_reasoning=dialect in OPEN_REASONING)
         }
         if not chat_only and dialect != "gemini":
-            endpoints["responses"] = ResponsesEndpoint(models)
+            endpoints["responses"] = responses = ResponsesEndpoint(models)
+            endpoints["compact"] = CompactEndpoint(responses)
         self._script = Script(
-            endpoints, RULES[dialect], respond=respond, api_key=api_key, strict=strict, pace=pace
+            endpoints,
+            RULES[dialect],
+            respond=respond,
+            api_key=api_key,
+            strict=strict,
+            pace=pace,
+            window=context_window,
         )
         self._script.add(steps)
         self._loopback: Loopback | None = None

@@ -69,6 +69,11 @@ class Call:
         assert leg is not None
         self.leg = leg
 
+    @property
+    def has_shown_events(self) -> bool:
+        attempt = self._attempt
+        return self.streams_to_caller and attempt is not None and attempt.reader.has_emitted
+
     def check(self) -> None:
         """Raise if the call is cancelled."""
         try:
@@ -126,7 +131,7 @@ class Call:
 
     def _recover(self, error: APIError, attempt: Attempt) -> Retry:
         leg = self.leg
-        may_resend = not (self.streams_to_caller and attempt.reader.has_emitted)
+        may_resend = not self.has_shown_events
         # Each submission of a job is billed, and one that was answered at all may be running.
         may_resend = may_resend and not (leg.is_job and (attempt.status or 400) < 300)
         try:

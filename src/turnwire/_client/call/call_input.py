@@ -22,12 +22,14 @@ class CallInput:
     Attributes:
         options: The caller's own, and the conversation's system prompt. A client's defaults join
             them only once the server is known: a fallback has others. `None` unsets a default.
+        compacts: It asks for the server's own compaction, and not for a reply.
     """
 
     messages: list[Message]
     options: Options
     not_strict_because: str | None = None
     memo: Memo | None = None
+    compacts: bool = False
 
 
 def ask(input: Input, options: Options) -> CallInput:

@@ -62,7 +62,8 @@ class Recovery:
         reasoning: list[Reasoning | OpaqueItem] = []
         compactions: list[Reasoning | OpaqueItem] = []
         for part in plan.replayed():
-            if fingerprint(part) not in self._terms.refused:
+            is_kept_by_compaction = part.item.get("type") == "message"
+            if not is_kept_by_compaction and fingerprint(part) not in self._terms.refused:
                 is_compaction = isinstance(part, OpaqueItem) and part.type == "compaction"
                 (compactions if is_compaction else reasoning).append(part)
         is_named = any(f" {part.item.get('id')} " in error.message for part in compactions)

@@ -61,4 +61,5 @@ class ReplyReader:
             request_id=request_id,
             wire=draft.wire,
             headers=Headers(headers),
+            logprobs=tuple(draft.logprobs),
         )

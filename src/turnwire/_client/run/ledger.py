@@ -85,12 +85,15 @@ class Ledger:
         """Put a reply right after the messages that its request held, with these results."""
         with self._custody.lock:
             self.check()
-            messages = self.conversation.messages
-            position = _position_after(held, messages)
-            messages[position:position] = [reply, *results]
+            insert_after(self.conversation, held, [reply, *results])
             self._take_up(reply, is_witnessed=True)
             self.open = OpenCalls(self.conversation, reply)
             return self.open
+
+    def add_compaction(self, held: list[Message], compaction: Message) -> None:
+        with self._custody.lock:
+            self.check()
+            insert_after(self.conversation, held, [compaction])
 
     def add_message(self, message: Message) -> None:
         with self._custody.lock:
@@ -187,6 +190,13 @@ class Ledger:
     def _take_up(self, reply: AssistantMessage, *, is_witnessed: bool) -> None:
         custody = self._custody
         custody.reply, custody.begun, custody.is_witnessed = reply, set(), is_witnessed
+
+
+def insert_after(conversation: Conversation, held: list[Message], new: list[Message]) -> None:
+    """Put messages right after those that their request held, and before any added meanwhile."""
+    with conversation._memo.custody.lock:
+        position = _position_after(held, conversation.messages)
+        conversation.messages[position:position] = new
 
 
 def _position_after(held: list[Message], messages: list[Message]) -> int:

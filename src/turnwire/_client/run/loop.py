@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Generic, TypeVar, cast
 
-from turnwire._client.call.call import Call
 from turnwire._client.call.call_input import CallInput, ask
 from turnwire._client.plan import route_of
 from turnwire._client.run.checkpoints import Checkpoints
@@ -15,16 +14,19 @@ from turnwire._client.run.ledger import Ledger
 from turnwire._client.run.open_calls import OpenCalls
 from turnwire._client.run.permission import Offer, forbidden_results
 from turnwire._client.run.run_options import RunRules, RunState
-from turnwire._client.run.steps import Callback, Emit, Steps, StopTools, StreamClosed, call_model
+from turnwire._client.run.steps import Callback, Emit, Steps, StopTools, StreamClosed
 from turnwire._client.run.tool_round import ToolRounds
+from turnwire._client.run.turns import Turns
 from turnwire._client.run.typed_output import (
     ask_to_correct,
+    json_so_far,
     load_output_type,
     read_output,
     with_output,
 )
 from turnwire._client.target import Target
 from turnwire._vocabulary.cancel import raise_if_cancelled
+from turnwire._vocabulary.compaction import Compaction, compaction_in
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import (
     ConfigError,
@@ -33,7 +35,7 @@ from turnwire._vocabulary.errors import (
     OutputInvalidError,
     TurnwireError,
 )
-from turnwire._vocabulary.events import ToolEnd
+from turnwire._vocabulary.events import Compacted, ToolEnd
 from turnwire._vocabulary.memo import Memo
 from turnwire._vocabulary.messages import AssistantMessage, StopReason, ToolResult
 from turnwire._vocabulary.notices import Notice
@@ -69,7 +71,6 @@ class ToolLoop(Generic[T]):
         self.streams_to_caller = streams_to_caller
         self.result: Result[T] | None = None
         self.failure: Exception | None = None
-        self.usage = Usage()
         self.is_at_work: Callable[[], bool] = lambda: True
         self.is_closed_by_caller = False
         self._target = target
@@ -83,12 +84,21 @@ class ToolLoop(Generic[T]):
         self._runs_tools = runs_tools
         self._memo = memo or conversation._memo
         self._observer = target.config.observe()
-        self._call: Call | None = None
+        self._calls = Turns(target, rules.compact_at, streams_to_caller=streams_to_caller)
         self._reply: Reply | None = None
         self._turns = 0
         self._corrections = 0
         self._wants_schema = False
         self._notices: dict[Notice, None] = {}
+
+    @property
+    def usage(self) -> Usage:
+        return self._calls.usage
+
+    def json_so_far(self) -> object:
+        value = json_so_far(self._calls.call)
+        is_wrapped = self._output is not None and self._output.is_wrapped
+        return value.get("value") if is_wrapped and isinstance(value, dict) else value
 
     def steps(self) -> Steps[None]:
         ledger = Ledger(self._conversation, self.is_at_work)
@@ -155,21 +165,11 @@ class ToolLoop(Generic[T]):
         """Call the model, add its reply, and return the tools that its calls may run."""
         steering = yield from self._steer()
         ledger.check()
-        question = self._question(steering)
-        self._call = call = Call(
-            self._target,
-            question,
-            streams_to_caller=self.streams_to_caller,
-            observer=self._observer,
-        )
-        try:
-            reply = yield from call_model(call)
-        except TurnwireError as error:
-            self.usage += error.usage
-            raise
+        ask_now = partial(self._question, steering)
+        taken = self._calls.take(ask_now, ledger, checkpoints, self._observer)
+        question, call, reply = yield from taken
         self._turns += 1
         self._reply = reply
-        self.usage += reply.usage
         self._notices.update(dict.fromkeys(reply.notices))
         offer = Offer.of_request(call.leg.options, reply.endpoint)
         # They go in together with the reply, so that no resume can run a forbidden call.
@@ -178,6 +178,8 @@ class ToolLoop(Generic[T]):
         yield from checkpoints.save()
         for event in (*call.last_events(), *(ToolEnd(*pair) for pair in refused)):
             yield Emit(event)
+        if compaction := compaction_in(reply.message):
+            yield Emit(Compacted(compaction, Usage()))
         return offer
 
     def _steer(self) -> Steps[Options]:
@@ -203,8 +205,9 @@ class ToolLoop(Generic[T]):
     def _question(self, steering: Options) -> CallInput:
         options = self._options
         question = ask(self._conversation, {})
-        has_answered = (self._reply is not None and self._reply.tool_calls) or (
-            question.messages and isinstance(question.messages[-1], ToolResult)
+        last = next((m for m in reversed(question.messages) if not isinstance(m, Compaction)), None)
+        has_answered = (self._reply is not None and self._reply.tool_calls) or isinstance(
+            last, ToolResult
         )
         is_forced = self._bound.get("tool_choice") not in (None, "auto", "none")
         if self._runs_tools and has_answered and is_forced:

@@ -68,6 +68,11 @@ def call_model(call: Call) -> Steps[Reply]:
     return call.reply
 
 
+def keeping(steps: Steps[T], outcome: list[T]) -> Steps[None]:
+    """A driver yields only events, so the value of its steps is handed over in a list."""
+    outcome.append((yield from steps))
+
+
 class Cursor:
     """A driver's place in a run: what it owes the run for the last step."""
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
+from turnwire._client.call.call import Call
 from turnwire._client.call.call_input import CallInput
 from turnwire._endpoints.corrections.typed_text import unwrap
 from turnwire._endpoints.notices import Notices
@@ -13,6 +15,7 @@ from turnwire._vocabulary.errors import OutputInvalidError
 from turnwire._vocabulary.messages import UserMessage
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options
+from turnwire._vocabulary.parts import Text
 from turnwire._vocabulary.reply import Reply
 
 if TYPE_CHECKING:
@@ -51,3 +54,16 @@ def read_output(output: OutputType[T], reply: Reply, note: Callable[[Notice], No
 def ask_to_correct(error: OutputInvalidError) -> UserMessage:
     faults = error.__cause__ or error
     return UserMessage(f"That answer is not valid: {faults}. Answer again, with only the JSON.")
+
+
+def json_so_far(call: Call | None) -> object:
+    from pydantic_core import from_json
+
+    reply = call and call.partial()
+    texts = (part for part in reply.message.parts if isinstance(part, Text)) if reply else ()
+    text = "".join(part.text for part in texts if part.phase != "commentary")
+    try:
+        text = re.sub(r"\A\s*```\w*|```\s*\Z", "", text)
+        return from_json(text, allow_partial="trailing-strings")
+    except ValueError:
+        return None

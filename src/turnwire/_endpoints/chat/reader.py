@@ -10,6 +10,7 @@ from turnwire._endpoints.chat.usage import read_usage
 from turnwire._endpoints.codec import Prompt, ReportedFailure, holds_error
 from turnwire._endpoints.corrections.report import report
 from turnwire._endpoints.draft import NO_USAGE, Draft
+from turnwire._endpoints.logprobs import read_logprobs
 from turnwire._vocabulary.codec.wire import decode
 from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.options import extra_params
@@ -81,6 +82,8 @@ class ChatReader:
                     self._read_message(choice.message)
             elif choice.message is not None:
                 self._read_message(choice.message)
+            if choice.logprobs is not None:
+                draft.logprobs += read_logprobs(choice.logprobs.content)
             if choice.usage or choice.error:
                 self._account(choice.usage, choice.error)
             if choice.finish_reason:

@@ -40,6 +40,8 @@ def build_body(prompt: Prompt, notices: Notices) -> write.CreateChatCompletionRe
         body["response_format"] = {"type": "json_schema", "json_schema": _output(output)}
     if prompt.json_mode:
         body["response_format"] = {"type": "json_object"}
+    if "top_logprobs" in options:
+        body["logprobs"], body["top_logprobs"] = True, options["top_logprobs"]
     if tier := options.get("service_tier"):
         body["service_tier"] = cast("write.ServiceTier", tier)
     if "max_output_tokens" in options:

@@ -32,13 +32,14 @@ class PreparedHistory(NamedTuple):
     turns: list[Turn]
     call_ids: Set[str]
     dropped_calls: Set[str]
+    answered: Set[str | None]
     notices: Notices
     items: list[JsonObject]
     copies: list[object]
 
     @classmethod
     def empty(cls, conditions: object) -> PreparedHistory:
-        return cls(conditions, [], [], frozenset(), frozenset(), Notices(), [], [])
+        return cls(conditions, [], [], frozenset(), frozenset(), frozenset(), Notices(), [], [])
 
 
 _PREPARED: WeakKeyDictionary[Memo, dict[Origin, PreparedHistory]] = WeakKeyDictionary()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from dataclasses import replace
 
 from turnwire._endpoints.content import Content, result_content, user_content
@@ -15,8 +15,10 @@ from turnwire._endpoints.history.dialect import Dialect
 from turnwire._endpoints.history.prepared import PreparedHistory, recall, remember
 from turnwire._endpoints.history.replay import Replay
 from turnwire._endpoints.history.turns import Answer, AssistantTurn, Turn, UserTurn
+from turnwire._endpoints.history.window import last_readable_cut, opening_turns
 from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.codec.json_text import is_json_object
+from turnwire._vocabulary.compaction import Compaction, compaction_in
 from turnwire._vocabulary.errors import ConversionError
 from turnwire._vocabulary.memo import Memo
 from turnwire._vocabulary.messages import (
@@ -31,7 +33,7 @@ from turnwire._vocabulary.messages import (
 from turnwire._vocabulary.parts import Image, OpaqueItem, Origin, Text, ToolCall
 from turnwire._vocabulary.tools import TOOL_NAME
 
-_NO_RESULT = "Error: This call was interrupted, and has no result."
+NO_RESULT = "Error: This call was interrupted, and has no result."
 
 
 def repair(
@@ -47,16 +49,24 @@ def repair(
     start = recall(memo, origin, conditions, messages)
     new = messages[len(start.messages) :]
     repairs = Notices()
+    cut = None
+    if any(map(compaction_in, new)):
+        start = PreparedHistory.empty(conditions)
+        cut = last_readable_cut(messages, origin, refused, repairs)
+        new = [m for m in (cut.rest if cut else messages) if not isinstance(m, Compaction)]
     repairs.extend(start.notices)
+    answered = start.answered | {answered_id(m) for m in new if isinstance(m, OpaqueMessage)}
     replay = Replay(
         origin,
         obstacle=dialect.reasoning_obstacle,
         refused=refused,
-        answered={answered_id(entry) for entry in messages if isinstance(entry, OpaqueMessage)},
+        answered=answered,
         dropped_calls=set(start.dropped_calls),
         notices=repairs,
     )
-    history = _History(replay, dialect, repairs, start)
+    history = _History(
+        replay, dialect, repairs, opening_turns(cut) if cut else start.turns, start.call_ids
+    )
     for message in new:
         history.add(message)
     turns = history.finish()
@@ -67,6 +77,7 @@ def repair(
             turns=turns,
             call_ids=history.wire_ids,
             dropped_calls=replay.dropped_calls,
+            answered=answered,
             notices=repairs,
         )
         remember(memo, origin, start, grown)
@@ -83,13 +94,18 @@ def stable_id(text: str, length: int) -> str:
 
 class _History:
     def __init__(
-        self, replay: Replay, dialect: Dialect, notices: Notices, start: PreparedHistory
+        self,
+        replay: Replay,
+        dialect: Dialect,
+        notices: Notices,
+        turns: list[Turn],
+        call_ids: Set[str],
     ) -> None:
         self._replay = replay
         self._dialect = dialect
         self._notices = notices
-        self._turns = start.turns.copy()
-        self.wire_ids = set(start.call_ids)
+        self._turns = turns.copy()
+        self.wire_ids = set(call_ids)
         self._answers: list[Answer] = []
         self._open_calls: dict[str, deque[tuple[AssistantTurn | None, Answer]]] = {}
         self._open_items: set[str] = set()
@@ -116,11 +132,11 @@ class _History:
             )
 
     def finish(self) -> list[Turn]:
-        self.is_waiting = bool(self._open_items) or any(self._open_calls.values())
+        self.is_waiting |= bool(self._open_items) or any(self._open_calls.values())
         for answer in self._answers:
             if not answer.is_given:
                 self.is_waiting = True
-                answer.content = [_NO_RESULT]
+                answer.content = [NO_RESULT]
                 self._notices.add(
                     "result_added",
                     "A failed result was added for a tool call",

@@ -28,6 +28,13 @@ def fingerprint(part: Reasoning | OpaqueItem) -> int:
     return hash(dump_json(part.item))
 
 
+def history_is_gone(why: str) -> ConversionError:
+    return ConversionError(
+        f"A compaction cannot be sent, since {why}, and the messages that it stands for are gone. "
+        "Use the server that made it, or a copy of the conversation that still has them."
+    )
+
+
 class Replay:
     """Filters the assistant messages of one request, in order."""
 
@@ -105,6 +112,8 @@ class Replay:
             self.is_waiting = True
         else:
             return True
+        if part.type == "compaction" and part.origin is None:
+            raise history_is_gone(why)
         if isinstance(call_id, str):
             self.dropped_calls.add(call_id)
         self._notices.add("item_dropped", f"A {part.type[:64]!r} item was left out", why)

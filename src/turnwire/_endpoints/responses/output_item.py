@@ -11,12 +11,14 @@ from turnwire._endpoints.codec import arguments_text
 from turnwire._endpoints.corrections.messages import Echo, break_between, shifted
 from turnwire._endpoints.corrections.report import report
 from turnwire._endpoints.draft import Draft, OpenPart
+from turnwire._endpoints.logprobs import read_logprobs
 from turnwire._endpoints.responses.citations import read_citations
 from turnwire._endpoints.responses.pending import pending_id
 from turnwire._vocabulary.codec.json_text import mend_surrogates, parse_object
 from turnwire._vocabulary.codec.wire import decode, decode_optional, is_object, read_wire
 from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.parts import Citation, OpaqueItem, Reasoning, Refusal, Text, ToolCall
+from turnwire._vocabulary.reply import Logprob
 from turnwire_schemas.responses import read
 
 CALL_TYPES = ("function_call", "custom_tool_call")
@@ -37,6 +39,7 @@ class OutputItem:
         self.text: OpenPart | None = None
         self.echo: Echo | None = None
         self._is_prose = is_prose
+        self._has_logprobs = False
         self._lead = ""
         self._draft = draft
         self._refusal: OpenPart | None = None
@@ -75,6 +78,10 @@ class OutputItem:
             self.text = self._draft.start(Text("", phase=phase or None), self.position)
         if self.text is not None:
             self.text.write(text)
+
+    def add_logprobs(self, logprobs: list[Logprob]) -> None:
+        self._has_logprobs = self._has_logprobs or bool(logprobs)
+        self._draft.logprobs += logprobs
 
     def write_refusal(self, text: str) -> None:
         if self._refusal is None and text:
@@ -150,6 +157,8 @@ class OutputItem:
                 refusals.append(content.refusal or "")
             elif content is not None:
                 citations += read_citations(content, offset=length)
+                if content.logprobs and not self._has_logprobs:
+                    self._draft.logprobs += read_logprobs(content.logprobs)
                 texts.append(content.text or "")
                 length += len(texts[-1])
         self._finish_text("".join(texts))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from turnwire._endpoints.codec import Prompt, ReportedFailure, arguments_text, holds_error
 from turnwire._endpoints.draft import Draft
+from turnwire._endpoints.logprobs import read_logprobs
 from turnwire._endpoints.responses.items import reasoning_obstacle
 from turnwire._endpoints.responses.output import Output
 from turnwire._endpoints.responses.stop_reason import FAILED_STATUSES, stop_reason
@@ -46,6 +47,8 @@ class ResponsesReader:
             if event.type == _TEXT_DELTA and event.error is None:
                 if item := self._output.growing("message", event.output_index, event.item_id):
                     item.write_text(event.delta or "")
+                    if event.logprobs:
+                        item.add_logprobs(read_logprobs(event.logprobs))
                 return
         elif data == b"[DONE]":
             self.is_over = True
@@ -130,6 +133,7 @@ class ResponsesReader:
         event = decode(data, read.ResponseTextDeltaEvent)
         if item := self._output.growing("message", event.output_index, event.item_id):
             item.write_text(event.delta or "")
+            item.add_logprobs(read_logprobs(event.logprobs))
 
     def _on_text_done(self, data: bytes) -> None:
         event = decode(data, read.ResponseTextDoneEvent)

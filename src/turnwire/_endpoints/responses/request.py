@@ -34,6 +34,9 @@ def build_body(prompt: Prompt, notices: Notices) -> write.CreateResponse:
             body["instructions"] = system
         else:  # an empty input is refused
             items.append({"role": "system", "content": system})
+    if (count := options.get("top_logprobs")) is not None:
+        body["top_logprobs"] = count
+        body["include"] = [*(body.get("include") or ()), "message.output_text.logprobs"]
     if prompt.stream:
         body["stream"] = True
     if tools := [*_tools(prompt.tools), *prompt.hosted_tools]:

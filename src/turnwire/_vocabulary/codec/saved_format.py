@@ -15,6 +15,7 @@ from typing import TypeVar
 
 import msgspec
 
+from turnwire._vocabulary.compaction import Compaction
 from turnwire._vocabulary.errors import ConversionError
 from turnwire._vocabulary.messages import (
     AssistantMessage,
@@ -49,6 +50,7 @@ _MESSAGES: Mapping[str, type[Message]] = {
     "assistant": AssistantMessage,
     "tool_result": ToolResult,
     "opaque": OpaqueMessage,
+    "compaction": Compaction,
 }
 _PARTS: Mapping[str, type[Part]] = {
     "text": Text,
@@ -133,7 +135,8 @@ def parse(text: str | bytes) -> tuple[str | None, list[Message]]:
 
 def _needs_version_2(message: Message) -> bool:
     parts = message.parts if isinstance(message, AssistantMessage) else ()
-    return any(isinstance(part, ToolCall) and part.is_async for part in parts)
+    is_async = any(isinstance(part, ToolCall) and part.is_async for part in parts)
+    return is_async or isinstance(message, Compaction)
 
 
 def _syntax_hint(error: json.JSONDecodeError) -> str:

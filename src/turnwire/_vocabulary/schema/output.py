@@ -38,6 +38,7 @@ class OutputType(Generic[T]):
         if self._bare.schema.get("type") != "object":  # servers want an object at the root
             wrap = cast("Any", typing_extensions.TypedDict)
             self._wrapped = UserType(wrap("Output", {"value": portable(annotation)}), label)
+        self.is_wrapped = self._wrapped is not None
         schema, self.not_strict_because = (self._wrapped or self._bare).strict_schema()
         name = re.sub(r"[^A-Za-z0-9_-]", "_", self._name)[:64]
         self.schema = OutputSchema(schema, name=name, strict=not self.not_strict_because)

@@ -1,0 +1,85 @@
+"""To and from the lists of messages and items that the `openai` package uses."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, cast, overload
+
+from turnwire._capabilities.models import ModelFacts
+from turnwire._capabilities.routing import Route
+from turnwire._capabilities.servers import ServerProfile
+from turnwire._client.plan import codec_of
+from turnwire._endpoints.codec import Prompt
+from turnwire._endpoints.history.repair import NO_RESULT, repair
+from turnwire._endpoints.notices import Notices
+from turnwire._vocabulary.codec.json_text import JsonObject
+from turnwire._vocabulary.conversation import Conversation
+from turnwire._vocabulary.errors import ConfigError, ConversionError
+from turnwire._vocabulary.messages import SystemMessage
+from turnwire._vocabulary.parts import ANY_HOST, Endpoint, Origin
+
+if TYPE_CHECKING:
+    from turnwire_schemas.chat.write import ChatCompletionRequestMessage
+    from turnwire_schemas.responses.write import InputItem
+
+
+def from_openai(items: Iterable[object]) -> Conversation:
+    """Read Chat messages or Responses items, as dicts or as that package's objects, mixed too.
+
+    A leading system message becomes the system prompt. Reasoning does not say where it came from,
+    so it goes to any server on its own endpoint.
+
+    Raises:
+        ConversionError: An entry is wrong. The message has its index.
+    """
+    from turnwire._endpoints.imported import read_history
+
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise ConversionError(f"Pass a list of messages or items, not a {type(items).__name__}.")
+    messages = read_history(items)
+    if messages and isinstance(first := messages[0], SystemMessage) and first.role == "system":
+        return Conversation(messages[1:], system=first.text)
+    return Conversation(messages)
+
+
+@overload
+def to_openai(
+    conversation: Conversation, endpoint: Literal["chat"]
+) -> list[ChatCompletionRequestMessage]: ...
+@overload
+def to_openai(conversation: Conversation, endpoint: Literal["responses"]) -> list[InputItem]: ...
+def to_openai(conversation: Conversation, endpoint: Endpoint) -> Sequence[object]:
+    """Return the `messages` or `input` of a request, with the system prompt first.
+
+    It is repaired as any request is, but the last reply's open calls are left for you to answer.
+    """
+    if endpoint not in ("chat", "responses"):
+        raise ConfigError(f'endpoint must be "chat" or "responses", not {endpoint!r}.')
+    if not isinstance(conversation, Conversation):
+        raise ConfigError(
+            f"conversation must be a Conversation, not a {type(conversation).__name__}."
+        )
+    server = ServerProfile(system_messages=True, custom_tools=True, original_detail=True)
+    route, notices = Route(endpoint, "", "", ModelFacts(), server), Notices()
+    codec = codec_of(endpoint)
+    system = [SystemMessage(conversation.system)] if conversation.system else []
+    history = [*system, *conversation.messages]
+    turns = repair(history, Origin(endpoint, ANY_HOST), codec.dialect(route, {}), (), notices, None)
+    prompt = Prompt(
+        route=route,
+        turns=turns,
+        tools=[],
+        hosted_tools=[],
+        options={},
+        stream=False,
+        json_mode=False,
+    )
+    body = codec.build_body(prompt, notices)
+    entries = cast(
+        "list[JsonObject]", copy.deepcopy(body.get("input") or body.get("messages") or [])
+    )
+    start = len(entries)
+    while start and entries[start - 1].keys() & {"output", "tool_call_id"}:
+        start -= 1
+    return entries[:start] + [entry for entry in entries[start:] if NO_RESULT not in entry.values()]

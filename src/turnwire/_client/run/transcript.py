@@ -1,0 +1,86 @@
+"""Messages as plain text: to have them summarised, and to guess at their size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from turnwire._vocabulary.codec.json_text import JsonObject, dump_json
+from turnwire._vocabulary.codec.plain import without_secrets
+from turnwire._vocabulary.compaction import Compaction
+from turnwire._vocabulary.messages import (
+    AssistantMessage,
+    Message,
+    OpaqueMessage,
+    SystemMessage,
+    ToolResult,
+    UserMessage,
+)
+from turnwire._vocabulary.parts import (
+    Document,
+    Image,
+    OpaqueItem,
+    Part,
+    Pdf,
+    Refusal,
+    Text,
+    ToolCall,
+)
+
+_CHARACTERS_IN_A_TOKEN = 4
+_TOKENS_OF_AN_ATTACHMENT = 1000
+_LONGEST_ITEM = 2000
+
+
+def transcript(messages: Iterable[Message]) -> str:
+    """Any server takes this, whatever its tools, and it can be cut anywhere."""
+    return "\n\n".join(filter(None, map(_entry, messages)))
+
+
+def estimate_tokens(messages: list[Message]) -> int:
+    parts = (part for message in messages for part in getattr(message, "parts", ()))
+    attachments = sum(isinstance(part, Image | Pdf) for part in parts)
+    size = len(transcript(messages).encode(errors="replace"))
+    return size // _CHARACTERS_IN_A_TOKEN + attachments * _TOKENS_OF_AN_ATTACHMENT
+
+
+def _entry(message: Message) -> str:
+    match message:
+        case UserMessage():
+            return f"User: {_text(message.parts)}"
+        case AssistantMessage():
+            return f"Assistant: {_text(message.parts)}"
+        case ToolResult():
+            outcome = "Failure" if message.is_error else "Result"
+            return f"{outcome} of {message.call_id}: {_text(message.parts)}"
+        case SystemMessage():
+            return f"System: {message.text}"
+        case OpaqueMessage():
+            return f"User: {_item(message.item)}"
+        case Compaction():
+            return message.summary
+    return ""
+
+
+def _text(parts: Iterable[Part]) -> str:
+    return "\n".join(filter(None, map(_part, parts)))
+
+
+def _part(part: Part) -> str:
+    match part:
+        case Text() | Refusal():
+            return part.text
+        case Document():
+            return f"[The file {part.name or ''}]\n{part.text}"
+        case Image():
+            return "[An image]"
+        case Pdf():
+            return f"[The PDF {part.name or ''}]"
+        case ToolCall():
+            return f"Calls {part.name} as {part.id}, with {part.arguments}"
+        case OpaqueItem() if part.type != "compaction":
+            return _item(part.item)
+    return ""
+
+
+def _item(item: JsonObject) -> str:
+    return dump_json(without_secrets(item)).decode()[:_LONGEST_ITEM]

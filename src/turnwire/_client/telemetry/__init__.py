@@ -1,0 +1,1 @@
+"""OpenTelemetry, by its GenAI conventions. Only `telemetry=True` imports this."""

@@ -1,0 +1,86 @@
+"""A history in which Chat messages and Responses items may be mixed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import cast
+
+import msgspec
+import pydantic
+from msgspec import Raw
+
+from turnwire._endpoints.chat.from_wire import MessageReader
+from turnwire._endpoints.from_wire import Attachments, decode
+from turnwire._endpoints.responses.from_wire import ItemReader
+from turnwire._vocabulary.codec.json_text import JsonObject, dump_json
+from turnwire._vocabulary.errors import ConversionError
+from turnwire._vocabulary.messages import AssistantMessage, Message
+from turnwire._vocabulary.parts import ANY_HOST, Origin, Reasoning
+from turnwire_schemas.open_responses import accept
+
+_CHAT_KEYS = ("tool_calls", "tool_call_id", "function_call", "refusal", "audio")
+_CHAT_PARTS = ("text", "image_url", "file", "input_audio", "thinking")
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details")
+
+
+class _Items(ItemReader):
+    def unseal(self, item: accept.ReasoningItemParam, raw: Raw, at: str) -> Reasoning:
+        return Reasoning(
+            item=decode(raw, dict[str, object], at), origin=Origin("responses", ANY_HOST)
+        )
+
+
+def read_history(entries: Iterable[object]) -> list[Message]:
+    items, chat = _Items(Attachments()), MessageReader(Attachments())
+    for position, entry in enumerate(entries):
+        at = f"items[{position}]"
+        try:
+            fields = msgspec.to_builtins(entry, enc_hook=_dump)
+            raw = Raw(dump_json(fields))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ConversionError(f"{at} is not a message or an item: {error}.") from error
+        if not isinstance(fields, dict):
+            raise ConversionError(f"{at} is a {type(entry).__name__}. Pass messages or items.")
+        if _is_chat(fields):
+            items.add(_with_reasoning(chat.read_message(raw, at), fields))
+        else:
+            items.read_item(raw, at)
+    return items.take()
+
+
+def _dump(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, pydantic.BaseModel):
+        return value.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _is_chat(fields: JsonObject) -> bool:
+    if fields.get("type") or "role" not in fields or "phase" in fields:
+        return False
+    content = fields.get("content")
+    if not isinstance(content, list):
+        return True
+    return any(map(fields.get, _CHAT_KEYS)) or any(
+        isinstance(part, dict) and part.get("type") in _CHAT_PARTS for part in content
+    )
+
+
+def _with_reasoning(message: Message, fields: JsonObject) -> Message:
+    if not isinstance(message, AssistantMessage):
+        return message
+    item = {name: fields[name] for name in _REASONING if fields.get(name)}
+    calls = cast("list[JsonObject]", fields.get("tool_calls") or [])
+    signed = [
+        (n, call["extra_content"]) for n, call in enumerate(calls) if call.get("extra_content")
+    ]
+    if signed:
+        item["tool_calls"] = [{"index": n, "extra_content": content} for n, content in signed]
+    if not item:
+        return message
+    text = str(item.get("reasoning_content") or item.get("reasoning") or "")
+    thought = Reasoning(
+        text=text, item={"role": "assistant", **item}, origin=Origin("chat", ANY_HOST)
+    )
+    return AssistantMessage(thought, *message.parts)

@@ -1,0 +1,63 @@
+"""The request for a server's own compaction, and its answer."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from turnwire._endpoints.codec import EndpointCodec, Prompt, ReportedFailure, holds_error
+from turnwire._endpoints.draft import Draft
+from turnwire._endpoints.notices import Notices
+from turnwire._endpoints.responses.items import dialect, input_items
+from turnwire._endpoints.responses.usage import read_usage
+from turnwire._vocabulary.codec.json_text import parse_object
+from turnwire._vocabulary.codec.wire import decode
+from turnwire._vocabulary.errors import ProtocolError
+from turnwire._vocabulary.messages import StopReason
+from turnwire._vocabulary.parts import OpaqueItem
+from turnwire_schemas.responses import read
+
+if TYPE_CHECKING:
+    from turnwire_schemas.responses import write
+
+
+def build_body(prompt: Prompt, notices: Notices) -> write.CompactResponseMethodPublicBody:
+    body: write.CompactResponseMethodPublicBody
+    body = {"model": prompt.route.model, "input": input_items(prompt.turns)}
+    if system := prompt.options.get("system"):
+        body["instructions"] = system
+    if key := prompt.options.get("prompt_cache_key"):
+        body["prompt_cache_key"] = key
+    return body
+
+
+class CompactReader:
+    """Each item becomes an opaque part, since they all go back as they came."""
+
+    def __init__(self, prompt: Prompt, draft: Draft) -> None:
+        self.is_complete = self.is_over = False
+        self._draft = draft
+
+    def read_body(self, data: bytes) -> None:
+        draft, answer = self._draft, decode(data, read.CompactResource)
+        draft.usage = read_usage(answer.usage)
+        if holds_error(decode(data, read.ErrorObject).error):
+            raise ReportedFailure(data)
+        items = [parse_object(raw) for raw in answer.output or ()]
+        if not any(
+            item.get("type") == "compaction" and item.get("encrypted_content") for item in items
+        ):
+            raise ProtocolError("The server's answer holds no compaction.")
+        for position, item in enumerate(items):
+            draft.end(draft.start(OpaqueItem(type=str(item.get("type")), item=item), position))
+        self.is_complete = self.is_over = True
+
+    def read_event(self, data: bytes) -> None:
+        raise ProtocolError("The server answered a compaction with a stream.")
+
+    def finish(self) -> None:
+        self._draft.stop_reason = StopReason.END_TURN
+
+
+CODEC = EndpointCodec(
+    path="/responses/compact", dialect=dialect, build_body=build_body, reader=CompactReader
+)

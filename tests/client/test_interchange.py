@@ -1,0 +1,122 @@
+"""Histories from and for the openai package, and tools from an MCP server."""
+
+import mcp
+import pytest
+from mcp import types
+from mcp.server import Server
+
+from tests.support.ways import MODELS, REASONER, explain
+from turnwire import (
+    AssistantMessage,
+    AsyncClient,
+    Conversation,
+    ConversionError,
+    Image,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+    from_openai,
+    to_openai,
+)
+from turnwire.mcp import list_tools
+from turnwire.testing import Call, Turn
+
+CALL = ToolCall("c1", "weather", '{"city": "Oslo"}')
+TALK = Conversation(
+    [
+        UserMessage("Where is this?", Image("https://example.com/a.png", detail="low")),
+        AssistantMessage("Let me look.", CALL),
+        ToolResult("c1", "3 °C"),
+        AssistantMessage("Oslo."),
+        "And now?",
+        AssistantMessage(ToolCall("c2", "edit", "text", kind="custom")),
+    ],
+    system="Be brief.",
+)
+
+
+@pytest.mark.parametrize("endpoint", list(MODELS))
+def test_a_conversation_comes_back_whole_with_its_open_call_still_open(endpoint):
+    assert from_openai(to_openai(TALK, endpoint)) == TALK
+
+
+def test_both_kinds_may_be_mixed():
+    chat, items = to_openai(TALK, "chat"), to_openai(TALK, "responses")
+    assert from_openai([*chat[:3], *items[4:]]) == TALK
+
+
+def test_the_packages_own_objects_go_on_with_their_reasoning(side):
+    openai = pytest.importorskip("openai", reason="needs the peers dependency group")
+    side.server.add(Turn(reasoning="Hm.", calls=[Call("weather", id="c1")]), "Cold.", "Cold.")
+    history = [{"role": "user", "content": "Go"}]
+    with openai.OpenAI(base_url=side.server.url, api_key="key") as official:
+
+        def create(given):
+            if side.endpoint == "chat":
+                return [official.chat.completions.create(model="m", messages=given).choices[0].message]
+            include = ["reasoning.encrypted_content"]
+            return official.responses.create(model=REASONER, input=given, include=include).output
+
+        history += create(history)
+        conversation = from_openai(history)
+        conversation.add(ToolResult("c1", "3 °C"))
+        assert side.send(conversation).notices == ()
+        create(to_openai(conversation, side.endpoint))
+    for request in side.server.requests[1:]:
+        assert ("'encrypted_content'" in str(request.body)) == (side.endpoint == "responses")
+
+
+def test_a_chat_servers_reasoning_is_carried_on():
+    said = {"role": "assistant", "content": "Hi", "reasoning_content": "Hm."}
+    assert explain(from_openai([said]), model="m").body["messages"] == [said]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "Hi",
+        object(),
+        {},
+        {"role": "robot", "content": "Hi"},
+        {"role": "tool", "content": "3"},
+        {"role": "user", "content": [{"type": "input_image"}]},
+        {"type": "function_call", "name": "f"},
+    ],
+    ids=range(7),
+)
+def test_a_fault_is_named_by_its_index(fault):
+    with pytest.raises(ConversionError, match=r"items\[1\]"):
+        from_openai([{"role": "user", "content": "Hi"}, fault])
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("is_bare", [False, True], ids=["client", "session"])
+async def test_mcp_tools_of_every_page_get_names_of_their_own_and_their_nulls(server, is_bare):
+    names, heard = ["a.b", "a_b", "a/b", "x" * 70, "x" * 71], []
+    schema = {
+        "type": "object",
+        "properties": {"note": {"type": ["string", "null"]}, "n": {"type": "integer"}},
+    }
+
+    async def page(context, params):
+        at = int(params.cursor) if params and params.cursor else 0
+        more = str(at + 1) if at + 1 < len(names) else None
+        return types.ListToolsResult(
+            tools=[types.Tool(name=names[at], input_schema=schema)], next_cursor=more
+        )
+
+    async def call(context, params):
+        heard.append((params.name, params.arguments))
+        return types.CallToolResult(content=[])
+
+    async with (
+        mcp.Client(Server("pages", on_list_tools=page, on_call_tool=call)) as connected,
+        AsyncClient(model="m", base_url=server.url) as client,
+    ):
+        tools = await list_tools(
+            connected.session if is_bare else connected, needs_approval={"a/b"}
+        )
+        server.add(Turn(calls=[Call(entry.name, {"note": None, "n": None}) for entry in tools]))
+        result = await client.run("Go", tools=tools)
+    assert tools[1].name == "a_b" and [call.name for call in result.pending] == [tools[2].name]
+    assert sorted(heard) == [(name, {"note": None}) for name in sorted(names) if name != "a/b"]

@@ -1,0 +1,270 @@
+"""A run's hooks, a client's fallback, and what both report."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import threading
+
+import pytest
+from pydantic import BaseModel
+
+from tests.support import canned
+from tests.support.ways import REASONER, codes, weather
+from turnwire import (
+    AsyncClient,
+    CancelToken,
+    Client,
+    ConfigError,
+    Conversation,
+    InvalidRequestError,
+    Logprob,
+    OutputInvalidError,
+    ServerError,
+    TextDelta,
+    ToolResult,
+    tool,
+)
+from turnwire.testing import Call, Fail, FakeServer, RawResponse, Reject, Turn
+
+OSLO = Call("weather", {"city": "Oslo"})
+
+
+class City(BaseModel):
+    name: str
+
+
+def test_before_turn_sees_the_run_and_steers_one_call(way):
+    seen = []
+
+    def steer(state):
+        seen.append((state.turn, state.usage.total_tokens, state.reply is None))
+        return {"model": "other", "endpoint": way.endpoint} if state.turn == 1 else None
+
+    way.server.add(OSLO, OSLO, "Cold.")
+    way.run("Go", tools=[weather], before_turn=steer)
+    assert seen == [(0, 0, True), (1, 15, False), (2, 30, False)]
+    assert [request.body["model"] == "other" for request in way.server.requests] == [
+        False,
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize("words", ["Try later.", None])
+def test_on_tool_error_decides_whether_the_model_hears_of_it(way, words):
+    @tool
+    def fragile() -> str:
+        raise KeyError("secret")
+
+    way.server.add(Call("fragile", id="c1"), "Sorry.")
+    options = {"tools": [fragile], "on_tool_error": lambda call, error: words}
+    if words is None:
+        with pytest.raises(KeyError):
+            way.run("Go", **options)
+    else:
+        way.run("Go", **options)
+        assert way.results() == [("c1", "Error: Try later.")]
+
+
+def test_a_tool_that_times_out_fails_and_the_run_goes_on(way):
+    release = threading.Event()
+
+    @tool(timeout=0.05)
+    def blocks() -> str:
+        release.wait(30)
+        return "late"
+
+    @tool(timeout=0.05)
+    async def sleeps() -> str:
+        await asyncio.sleep(30)
+        return "late"
+
+    way.server.add(Turn(calls=[Call("blocks"), Call("sleeps")]), "Sorry.")
+    way.run("Go", tools=[blocks, sleeps])
+    release.set()
+    assert ["may have taken effect" in text for _, text in way.results()] == [True, True]
+
+
+def test_a_tool_that_timed_out_does_not_keep_the_process_alive():
+    program = """if True:
+        import time
+        from turnwire import Client, tool
+        from turnwire.testing import Call, FakeServer
+        @tool(timeout=0.05)
+        def hang() -> str:
+            time.sleep(600)
+        with FakeServer(Call("hang"), "Done") as server:
+            print(Client(model="m", base_url=server.url).run("Go", tools=[hang]).text)
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=60) == b"Done\n"
+
+
+def test_an_invalid_answer_goes_back_with_its_fault_as_often_as_allowed(way):
+    way.server.add("{}", '{"name": "Oslo"}', "{}", "{}")
+    conversation = Conversation(["Go"])
+    assert way.parse(conversation, City, output_retries=1).value.name == "Oslo"
+    assert "name: Field required" in str(way.sent)
+    assert conversation == Conversation(["Go"])
+    with pytest.raises(OutputInvalidError) as raised:
+        way.run(conversation, output=City, output_retries=1)
+    assert raised.value.usage.total_tokens == 30
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"compact_at": 0},
+        {"output_retries": -1},
+        {"checkpoint": "job.json"},
+        {"before_turn": 1},
+        {"top_logprobs": True},
+    ],
+    ids=lambda wrong: next(iter(wrong)),
+)
+def test_a_wrong_argument_is_named(side, wrong):
+    with pytest.raises(ConfigError, match=next(iter(wrong))):
+        side.run("Go", **wrong)
+
+
+@pytest.fixture
+def spare():
+    with FakeServer(respond=lambda request: "From the spare.", api_key="spare-key") as server:
+        yield server
+
+
+def fall_back(way, spare):
+    kind = AsyncClient if way.is_async else Client
+    way.settings["fallback"] = kind(model="spare-model", base_url=spare.url, api_key="spare-key")
+
+
+def test_the_fallback_gets_the_task_and_nothing_that_was_for_the_first(way, spare):
+    fall_back(way, spare)
+    way.server.add(Reject(503))
+    extras = {"extra_headers": {"x-team": "a"}, "extra_body": {"user": "a"}}
+    reply = way.send("Go", system="Be brief.", tools=[weather], **extras)
+    [request] = spare.requests
+    assert (reply.text, codes(reply)) == ("From the spare.", ["fallback_used"])
+    assert (request.body["model"], request.body["messages"][0]["content"]) == (
+        "spare-model",
+        "Be brief.",
+    )
+    assert (
+        "tools" in request.body and "user" not in request.body and "x-team" not in request.headers
+    )
+
+
+def test_a_bad_request_or_a_stream_that_has_begun_does_not_fall_back(way, spare):
+    fall_back(way, spare)
+    way.server.add(Fail("Half") if way.streamed else Reject(400))
+    with pytest.raises(ServerError if way.streamed else InvalidRequestError):
+        way.send("Go")
+    assert spare.requests == []
+
+
+def test_a_server_that_keeps_failing_is_skipped(side, spare):
+    fall_back(side, spare)
+    side.server.add(*[Reject(500)] * 6)
+    with Client(**side.settings) as client:
+        assert {client.send("Go").text for _ in range(6)} == {"From the spare."}
+    assert len(side.server.requests) == 3
+
+
+def test_with_options_changes_a_copy_on_the_same_connection(server):
+    server.add("One", "Two")
+    with Client(model="m", base_url=server.url, api_key="first") as client:
+        with client.with_options(model="n", api_key="second", headers={"x-team": "a"}) as other:
+            other.send("Go")
+        client.send("Go")
+    sent = [
+        (r.body["model"], r.headers["authorization"], r.headers.get("x-team"))
+        for r in server.requests
+    ]
+    assert sent == [("n", "Bearer second", "a"), ("m", "Bearer first", None)]
+    assert server.connections == 1
+
+
+def test_headers_are_on_replies_and_errors_in_any_case(way):
+    way.server.add("Hi", Reject(400, headers={"x-ratelimit-remaining": "0"}))
+    reply = way.send("Go")
+    assert reply.headers["X-Request-ID"] == reply.request_id
+    with pytest.raises(InvalidRequestError) as raised:
+        way.send("Go")
+    assert raised.value.headers["X-RateLimit-Remaining"] == "0"
+
+
+def test_every_event_is_plain_json_without_ciphertext(server):
+    item = {"type": "compaction", "id": "cmp_1", "encrypted_content": "sealed-history"}
+    server.add(Turn("Hm", reasoning="Look.", calls=[OSLO]), Turn("Cold.", items=[item]))
+    client = Client(model=REASONER, base_url=server.url, summary="auto", wire_events=True)
+    stream = client.run_stream("Go", tools=[weather])
+    records = [event.to_dict() for event in stream]
+    assert json.loads(text := json.dumps(records)) == records
+    secret = stream.result.conversation.messages[1].parts[0].item["encrypted_content"]
+    assert secret not in text and "sealed-history" not in text
+    assert {"type": "text_delta", "text": "Cold.", "index": 1} in records
+    assert {record["type"] for record in records} == {
+        *("part_start", "part_end", "text_delta", "reasoning_delta", "arguments_delta"),
+        *("reply_end", "tool_start", "tool_end", "compacted", "wire_event"),
+    }
+    assert stream.usage == stream.result.usage
+
+
+def test_a_typed_answer_can_be_read_while_it_arrives():
+    pieces = ['{"val', 'ue": [{"name": "Os', 'lo"}, {"name"', ': "Lima"}]}']
+    body = [canned.sse(canned.chunk(content=piece)) for piece in pieces] + [
+        canned.sse(canned.chunk("stop"))
+    ]
+    stream = canned.playing(body).run_stream("Go", output=list[City])
+    seen = [stream.json_so_far() for event in stream if isinstance(event, TextDelta)]
+    oslo = {"name": "Oslo"}
+    assert seen == [None, [{"name": "Os"}], [oslo, {}], [oslo, {"name": "Lima"}]]
+
+
+@pytest.mark.parametrize("cancel", [None, CancelToken()])
+def test_logprobs_are_the_same_streamed_or_not(way, cancel):
+    tokens = [
+        {"token": t, "logprob": -0.5, "top_logprobs": [{"token": "x", "logprob": -2}]} for t in "Hi"
+    ]
+    item = canned.message("Hi")
+    item["content"][0]["logprobs"] = tokens
+    if not (way.streamed or cancel):
+        whole = canned.completion(content="Hi")
+        whole["choices"][0]["logprobs"] = {"content": tokens}
+        body = json.dumps(whole if way.endpoint == "chat" else canned.response(item))
+    elif way.endpoint == "chat":
+        choices = [{"delta": {"content": t["token"]}, "logprobs": {"content": [t]}} for t in tokens]
+        body = canned.sse(*({"choices": [choice]} for choice in choices), canned.chunk("stop"))
+    else:
+        deltas = [
+            canned.event("output_text.delta", 0, delta=t["token"], logprobs=[t]) for t in tokens
+        ]
+        body = canned.sse(*deltas, canned.completed(item))
+    way.server.add(RawResponse(body))
+    reply = way.send("Go", top_logprobs=1, effort="none", cancel=cancel)
+    assert reply.logprobs == tuple(Logprob(t, -0.5, (Logprob("x", -2),)) for t in "Hi")
+    assert way.sent["top_logprobs"] == 1
+
+
+def test_a_checkpoint_comes_before_a_tool_and_stops_it_by_raising(way):
+    ran, snapshots = [], []
+
+    def save(snapshot):
+        snapshots.append(snapshot)
+        if isinstance(snapshot.messages[-1], ToolResult):
+            raise OSError("The disk is full.")
+
+    way.server.add(Call("pay"))
+    with pytest.raises(OSError, match="full"):
+        way.run("Go", tools=[tool(lambda: ran.append(1), name="pay")], checkpoint=save)
+    assert ran == []
+    assert "may or may not" in snapshots[-1].messages[-1].output
+
+
+def test_a_checkpointed_job_that_is_done_makes_no_request(way):
+    way.server.add('{"name": "Oslo"}')
+    snapshots = []
+    options = {"output": City, "checkpoint": snapshots.append}
+    first = way.run("Go", **options)
+    assert snapshots[-1] == first.conversation
+    assert way.run(snapshots[-1], **options).value == first.value
