@@ -53,7 +53,9 @@ def test_the_packages_own_objects_go_on_with_their_reasoning(side):
 
         def create(given):
             if side.endpoint == "chat":
-                return [official.chat.completions.create(model="m", messages=given).choices[0].message]
+                return [
+                    official.chat.completions.create(model="m", messages=given).choices[0].message
+                ]
             include = ["reasoning.encrypted_content"]
             return official.responses.create(model=REASONER, input=given, include=include).output
 

@@ -13,7 +13,7 @@ import re
 import threading
 from collections import Counter, deque
 
-from hypothesis import note, settings
+from hypothesis import Phase, note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -45,7 +45,16 @@ TOOLS = ["pay", "pay_async", "guarded", "timed", "timed_async"]
 ENDINGS = ["ok", "ok", "slow", "tool_error", "raise", "raise", "interrupt", "unsendable", "hang"]
 MEDDLING = ["say", "cancel", "run_again"]
 FAULTS = [Reject(500), Reject(400), Drop(), Cut("Half"), Fail("Half")]
-KEYWORDS = ["approve", "checkpoint", "on_tool_error", "output", "fallback", "compact_at"]
+KEYWORDS = [
+    "approve",
+    "checkpoint",
+    "on_tool_error",
+    "output",
+    "fallback",
+    "compact_at",
+    "websocket",
+    "background",
+]
 
 
 def make_plan(seed):
@@ -86,6 +95,10 @@ class Loop(RuleBasedStateMachine):
         self.loop = asyncio.new_event_loop()
         base = {"base_url": self.server.url, "max_retries": 0, "on_notice": "ignore"}
         self.clients = {False: Client(**base), True: AsyncClient(**base)}
+        self.sockets = {
+            False: Client(**base, websocket=True),
+            True: AsyncClient(**base, websocket=True),
+        }
         self.conversation = Conversation()
         self.numbers = itertools.count(1)
         self.calls, self.script, self.abandoned = {}, deque(), []
@@ -100,9 +113,10 @@ class Loop(RuleBasedStateMachine):
         self.release.set()
         for stream in self.abandoned:
             self.close(stream)
-        self.loop.run_until_complete(self.clients[True].aclose())
+        for clients in (self.clients, self.sockets):
+            self.loop.run_until_complete(clients[True].aclose())
+            clients[False].close()
         self.loop.close()
-        self.clients[False].close()
         self.server.close()
         self.nothing_went_wrong()
 
@@ -122,6 +136,8 @@ class Loop(RuleBasedStateMachine):
             self.say()
         if isinstance(step, str):
             return Turn(step + " " * number)  # the spaces number the reply
+        if isinstance(step, Cut):  # a job's stream resumes
+            return Cut(step.turn + " " * number)
         if not isinstance(step, list):
             return step
         offered = {entry.get("function", entry)["name"] for entry in body.get("tools", ())}
@@ -237,12 +253,14 @@ class Loop(RuleBasedStateMachine):
             keywords["on_tool_error"] = lambda call, _: "Failed." if call.args["n"] % 2 else None
         if "compact_at" in chosen:
             keywords["compact_at"] = 20
+        if "background" in chosen and plan["at"] % 2:
+            keywords["background"] = True
         if "output" in chosen:
             keywords |= {"output": int, "output_retries": 1}
         return keywords
 
     def client(self, plan, is_async):
-        client = self.clients[is_async]
+        client = (self.sockets if "websocket" in plan["keywords"] else self.clients)[is_async]
         # A fallback is never sent extra_body, so it would rightly be offered more.
         if "fallback" in plan["keywords"] and plan["choice"] != "allowed":
             return client.with_options(fallback=client.with_options(model=MODELS["chat"]))
@@ -434,5 +452,7 @@ def numbers_of(message):
 
 TestLoop = Loop.TestCase
 TestLoop.settings = settings(
-    max_examples=int(os.environ.get("TURNWIRE_TEST_EXAMPLES", 120)), stateful_step_count=8
+    max_examples=int(os.environ.get("TURNWIRE_TEST_EXAMPLES", 120)),
+    stateful_step_count=8,
+    phases=[Phase.generate],
 )

@@ -188,6 +188,16 @@ def proxy_to(server):
     return script
 
 
+def relay_to(port):
+    """The script of a front, such as one that ends TLS, for the server on `port`."""
+
+    def script(peer):
+        with socket.create_connection(("127.0.0.1", port)) as upstream:
+            _relay(peer.sock, upstream)
+
+    return script
+
+
 def _relay(one, other):
     with selectors.DefaultSelector() as selector:
         selector.register(one, selectors.EVENT_READ, other)

@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 
 import click
 
-from turnwire import Client, Options, TurnwireError
+from turnwire import Client, Notice, Options, TurnwireError
 from turnwire._cli import terminal
 from turnwire._cli.wording import error_in_flags, in_flags
 
@@ -134,8 +134,9 @@ def open_client(
         raise click.UsageError("No model is named. Pass --model NAME.", click.get_current_context())
     told: set[str] = set()
 
-    def tell(notice: object) -> None:
-        if (line := in_flags(str(notice))) not in told:
+    def tell(notice: Notice) -> None:
+        # `chat` complains of an empty answer itself.
+        if notice.code != "empty_reply" and (line := in_flags(str(notice))) not in told:
             told.add(line)
             terminal.complain(f"note: {line}")
 

@@ -32,9 +32,10 @@ class Address:
         """Return an endpoint's URL without the query, which may hold a key."""
         return f"{self.scheme}://{self.host}{self.path}{endpoint_path}"
 
-    def request_url(self, endpoint_path: str) -> str:
+    def request_url(self, endpoint_path: str, query: str = "") -> str:
         """Return the URL to call, with the query. It is never to be shown."""
-        return self.url(endpoint_path) + (f"?{self.query}" if self.query else "")
+        query = f"{self.query}&{query}" if self.query and query else self.query or query
+        return self.url(endpoint_path) + (f"?{query}" if query else "")
 
     def origin(self, endpoint: Endpoint) -> Origin:
         return Origin(endpoint, self.host, self.path)

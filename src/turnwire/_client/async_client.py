@@ -49,6 +49,7 @@ class AsyncClient(BaseClient):
         limits: Limits | None = None,
         fallback: AsyncClient | None = None,
         telemetry: bool = False,
+        websocket: bool = False,
         **defaults: Unpack[Options],
     ) -> None:
         config = ClientConfig(
@@ -63,7 +64,13 @@ class AsyncClient(BaseClient):
             telemetry=telemetry,
             defaults=defaults,
         )
-        self._open(config, _transport(http_client), fallback)
+        self._open(
+            config,
+            _transport(http_client),
+            fallback,
+            websocket=websocket,
+            has_own_http=http_client is not None,
+        )
 
         # Importing asyncio takes a while, and programs that use only `Client` never need it.
         from turnwire._client import async_driver

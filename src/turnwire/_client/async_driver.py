@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import assert_never, cast
 
 from turnwire._client.async_tools import ToolTasks, cancellation, resolve
@@ -31,7 +31,7 @@ async def drive_call(call: Call, *, to_the_end: bool = True) -> AsyncGenerator[E
             call.check()
             key = target.config.key
             attempt = call.begin(await resolve(key()) if callable(key) else key)
-            transport = cast("AsyncTransport", target.transport)
+            transport = cast("AsyncTransport", attempt.transport or target.transport)
             try:
                 async with transport.request(attempt.request) as response:
                     attempt.open(response.status, response.headers)
@@ -52,6 +52,10 @@ async def drive_call(call: Call, *, to_the_end: bool = True) -> AsyncGenerator[E
             yield event
     except BaseException as failure:
         call.abort(failure)
+        if farewell := call.leg.farewell():
+            with suppress(NetworkError):
+                async with cast("AsyncTransport", target.transport).request(farewell):
+                    pass
         raise
 
 

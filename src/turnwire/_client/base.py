@@ -10,6 +10,7 @@ from typing import ClassVar, Self, TypeVar, Unpack
 
 from turnwire._client.call.call import Call
 from turnwire._client.call.call_input import Input, as_conversation, ask
+from turnwire._client.call.lines import Lines
 from turnwire._client.config import ClientConfig, OnNotice
 from turnwire._client.plan import Explanation, explain
 from turnwire._client.run.loop import ToolLoop
@@ -31,8 +32,19 @@ class BaseClient:
         config: ClientConfig,
         transport: Transport | AsyncTransport,
         fallback: BaseClient | None,
+        *,
+        websocket: bool,
+        has_own_http: bool,
     ) -> None:
-        self._target = Target(config, transport, weakref.ref(self), self._target_of(fallback))
+        if not isinstance(websocket, bool):
+            raise ConfigError(f"websocket must be True or False, not {websocket!r}.")
+        if websocket and has_own_http:
+            raise ConfigError(
+                "A websocket cannot go through your http_client. Leave one of them out."
+            )
+        lines = Lines(config.limits.event_bytes, is_async=self._is_async) if websocket else None
+        spare = self._target_of(fallback)
+        self._target = Target(config, transport, weakref.ref(self), spare, lines=lines)
 
     def __repr__(self) -> str:
         config = self._target.config
@@ -90,8 +102,12 @@ class BaseClient:
         return fallback._target
 
     def _to_close(self) -> Iterator[Target]:
-        """Yield the targets whose connections no other client is there to close."""
-        return (target for target in self._target.chain() if target.owner() in (self, None))
+        """Close the sockets that no other client is there to close, and yield their targets."""
+        for target in self._target.chain():
+            if target.owner() in (self, None):
+                if target.lines is not None:
+                    target.lines.close()
+                yield target
 
     def _call(self, input: Input, options: Options, *, streams_to_caller: bool) -> Call:
         return Call(self._target, ask(input, options), streams_to_caller=streams_to_caller)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Literal
 
@@ -22,7 +22,7 @@ from turnwire._endpoints.wire_schema import fit_output, fit_tool
 from turnwire._vocabulary.codec.json_text import JsonObject, parse_object
 from turnwire._vocabulary.errors import ConfigError, ConversionError
 from turnwire._vocabulary.notices import Notice
-from turnwire._vocabulary.options import Options
+from turnwire._vocabulary.options import Options, extra_params
 from turnwire._vocabulary.parts import Endpoint, OpaqueItem, Origin, Reasoning
 
 
@@ -73,6 +73,11 @@ def make_plan(
     options = gate(options, route, notices)
     tools, hosted_tools = sort_tools(options, notices)
     options, json_mode = fit_output(options, route, notices)
+    if options.get("background"):
+        # Only a stream has the encrypted reasoning, but a job that may take hours cannot stream.
+        settings = extra_params(options, "responses").get("background_options")
+        window = settings.get("completion_window") if isinstance(settings, Mapping) else None
+        stream = window in (None, "soonest")
     if question.not_strict_because and "output_schema" in options:
         report_not_strict("the output", question.not_strict_because, notices)
     dialect = codec.dialect(route, options)
@@ -99,7 +104,10 @@ def route_of(config: ClientConfig, options: Options, terms: Terms) -> Route:
         raise ConfigError("No model is named. Pass model= to the client or to the call.")
     forced = options.get("endpoint")
     facts = config.models.facts(model)
-    return choose_route(model, facts, terms.server, None if forced == "auto" else forced)
+    route = choose_route(model, facts, terms.server, None if forced == "auto" else forced)
+    if options.get("background") and forced != "chat" and terms.server.responses:
+        return replace(route, endpoint="responses", reason="only Responses has background jobs")
+    return route
 
 
 def explain(

@@ -47,6 +47,7 @@ class Client(BaseClient):
         fallback: Makes a call that fails here for the server's reasons, after its retries and
             before any event. It gets the task, and uses its own model, key and headers.
         telemetry: Report OpenTelemetry spans and metrics, through the global providers.
+        websocket: Make Responses calls over a WebSocket, on which a turn sends only what is new.
         **defaults: Defaults for any of the `Options`.
     """
 
@@ -66,6 +67,7 @@ class Client(BaseClient):
         limits: Limits | None = None,
         fallback: Client | None = None,
         telemetry: bool = False,
+        websocket: bool = False,
         **defaults: Unpack[Options],
     ) -> None:
         config = ClientConfig(
@@ -80,7 +82,13 @@ class Client(BaseClient):
             telemetry=telemetry,
             defaults=defaults,
         )
-        self._open(config, _transport(http_client), fallback)
+        self._open(
+            config,
+            _transport(http_client),
+            fallback,
+            websocket=websocket,
+            has_own_http=http_client is not None,
+        )
 
     def __enter__(self) -> Self:
         return self

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Generator
+from contextlib import suppress
 from typing import assert_never, cast
 
 from turnwire._client.call.call import Call, Done
@@ -32,7 +33,9 @@ def drive_call(call: Call, *, to_the_end: bool = True) -> Generator[Event, None,
             key = target.config.key
             attempt = call.begin(resolve(key()) if callable(key) else key)
             try:
-                with cast("Transport", target.transport).request(attempt.request) as response:
+                with cast("Transport", attempt.transport or target.transport).request(
+                    attempt.request
+                ) as response:
                     attempt.open(response.status, response.headers)
                     while attempt.is_reading:
                         yield from attempt.feed(response.read(attempt.read_timeout()))
@@ -50,6 +53,9 @@ def drive_call(call: Call, *, to_the_end: bool = True) -> Generator[Event, None,
             yield from call.last_events()
     except BaseException as failure:
         call.abort(failure)
+        if farewell := call.leg.farewell():
+            with suppress(NetworkError), cast("Transport", target.transport).request(farewell):
+                pass
         raise
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from time import monotonic
 
+from turnwire._client.call.lines import Lines
 from turnwire._client.config import ClientConfig
 from turnwire._transport.interface import AsyncTransport, Transport
 
@@ -61,6 +62,7 @@ class Target:
     """A weak reference to the client that made the transport."""
     fallback: Target | None = None
     health: Health = field(default_factory=Health)
+    lines: Lines | None = None
 
     def chain(self) -> Iterator[Target]:
         target: Target | None = self

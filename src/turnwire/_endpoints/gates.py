@@ -14,6 +14,7 @@ _Gated: TypeAlias = Literal[
     "summary",
     "temperature",
     "top_p",
+    "background",
     "top_logprobs",
     "presence_penalty",
     "frequency_penalty",
@@ -74,6 +75,8 @@ def gate(options: Options, route: Route, notices: Notices) -> Options:
         if not facts.summary:
             drop("summary", f"{model} does not summarise its reasoning")
     else:
+        if kept.get("background"):
+            drop("background", "Chat Completions has no jobs", _USE_RESPONSES)
         drop("responses_params", "the request went to Chat", "Use chat_params.")
         if wants_responses(facts):
             why = f"it has no effect on Chat, and Responses is switched off ({route.reason})"

@@ -47,6 +47,7 @@ class Options(TypedDict, total=False):
         summary: Ask for a summary of the reasoning, and stream it.
         stream_reasoning: Stream the reasoning of servers that show it.
         top_logprobs: Ask for `reply.logprobs`, with this many alternatives for each token, or 0.
+        background: The server runs the call as a job, which survives a broken connection.
         timeout: Seconds to wait for a blocking answer or for a stream's next event: 600.
         wire_events: Also yield the server's own events, as `WireEvent`.
         responses_params: Any other parameter of the spec, if the request goes to Responses.
@@ -73,6 +74,7 @@ class Options(TypedDict, total=False):
     service_tier: write.ServiceTierResponses | None
     prompt_cache_key: str | None
     top_logprobs: int | None
+    background: bool | None
     timeout: float | None
     cancel: CancelToken | None
     wire_events: bool | None
@@ -89,6 +91,7 @@ _TYPES: Mapping[str, type] = {
     **dict.fromkeys(("model", "endpoint", "system", "effort", "summary"), str),
     **dict.fromkeys(_MAPPINGS, Mapping),
     "tools": Sequence,
+    "background": bool,
     "output_schema": OutputSchema,
     "cancel": CancelToken,
 }

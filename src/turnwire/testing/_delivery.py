@@ -29,7 +29,14 @@ class Backend(Protocol):
     def closed(self) -> bool: ...
 
     def answer(
-        self, method: str, path: str, headers: Mapping[str, str], body: bytes
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        frame: Mapping[str, object] | None = None,
     ) -> Delivery: ...
+
+    def takes_upgrade(self, path: str, headers: Mapping[str, str]) -> bool: ...
 
     def note_hangup(self) -> None: ...

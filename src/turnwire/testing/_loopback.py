@@ -86,7 +86,18 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(400, "The request's body is cut short or badly framed")
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
-        delivery = self.server.backend.answer(self.command, self.path, headers, body)
+        backend = self.server.backend
+        if headers.get("upgrade", "").lower() == "websocket" and backend.takes_upgrade(
+            self.path, headers
+        ):
+            from turnwire.testing._socket import Session, serve
+
+            self.close_connection = True
+            lines = [self.requestline, *(f"{name}: {value}" for name, value in headers.items())]
+            head = "\r\n".join([*lines, "", ""]).encode("latin-1")
+            serve(self.connection, head, Session(backend, self.path, headers), backend)
+            return
+        delivery = backend.answer(self.command, self.path, headers, body)
         if delivery.ending != "end":
             self.close_connection = True
         try:

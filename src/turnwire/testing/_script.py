@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +12,7 @@ from typing import Any, Literal
 
 from turnwire.testing._delivery import Delivery
 from turnwire.testing._field import Field, RejectedError
+from turnwire.testing._jobs import Jobs
 from turnwire.testing._output import Endpoint, Output, new_id, script_error
 from turnwire.testing._staging import stage, stage_rejection
 from turnwire.testing._steps import Step, Turn
@@ -36,6 +38,8 @@ class RecordedRequest:
     """The parsed JSON. Empty if the body was not a JSON object."""
     status: int | None = None
     """The status that it got. None if it got no headers, or is still being answered."""
+    frame: Mapping[str, object] | None = field(default=None, repr=False)
+    """Over a WebSocket, what was really sent. `body` then has the whole input."""
 
 
 class Script:
@@ -49,6 +53,7 @@ class Script:
         strict: bool,
         pace: float,
         window: int | None,
+        websocket: bool,
     ) -> None:
         self._endpoints = endpoints
         self._rules = rules
@@ -57,6 +62,8 @@ class Script:
         self._strict = strict
         self._pace = pace
         self._window = window
+        self._websocket = websocket
+        self._jobs = Jobs()
         self._steps: deque[Step] = deque()
         self.changed = threading.Condition()
         self.requests: list[RecordedRequest] = []
@@ -73,37 +80,48 @@ class Script:
                 self.hangups += 1
                 self.changed.notify_all()
 
-    def answer(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Delivery:
-        route = path.partition("?")[0]
+    def takes_upgrade(self, path: str, headers: Mapping[str, str]) -> bool:
+        is_offered = self._websocket and "responses" in self._endpoints
+        return (
+            is_offered and path.partition("?")[0].endswith("/responses") and self._has_key(headers)
+        )
+
+    def answer(
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        frame: Mapping[str, object] | None = None,
+    ) -> Delivery:
+        route, _, query = path.partition("?")
         name = next((name for suffix, name in _ROUTES.items() if route.endswith(suffix)), None)
         parsed = _parse(body)
-        request = RecordedRequest(endpoint=name, path=path, headers=headers, body=parsed or {})
+        request = RecordedRequest(
+            endpoint=name, path=path, headers=headers, body=parsed or {}, frame=frame
+        )
         index = None
         try:
-            self._authorise(headers)
-            if method != "POST" or name is None or name not in self._endpoints:
+            if not self._has_key(headers):
+                raise RejectedError(
+                    "Incorrect API key provided.", status=401, code="invalid_api_key"
+                )
+            job = re.search(r"/responses/(resp_\w+)(/cancel)?$", route)
+            if job and method == ("POST" if job[2] else "GET"):
+                delivery = self._jobs.answer(job[1], query, cancels=bool(job[2]), pace=self._pace)
+            elif method != "POST" or name is None or name not in self._endpoints:
                 raise RejectedError(f"Invalid URL ({method} {route})", status=404)
-            if parsed is None:
+            elif parsed is None:
                 raise RejectedError("We could not parse the JSON body of your request.")
-            endpoint = self._endpoints["compact" if route.endswith("/compact") else name]
-            fields = Field(parsed)
-            streamed = fields["stream"].flag()
-            if self._strict:
-                endpoint.check(fields)
-                for rule in self._rules:
-                    rule(fields)
-            size = self._measure(parsed)
-            # Together, so that concurrent requests are listed in the order of their steps.
-            with self.changed:
-                index = self._record(request)
-                step = self._steps.popleft() if self._steps else None
-            if step is None:
-                step = self._improvise(request)
-
-            def write(turn: Turn) -> Output:
-                return endpoint.write(fields, replace(turn, input_tokens=size) if size else turn)
-
-            delivery = stage(step, write, streamed=streamed, pace=self._pace)
+            else:
+                endpoint = self._endpoints["compact" if route.endswith("/compact") else name]
+                write = self._accept(endpoint, parsed)
+                # Together, so that concurrent requests are listed in the order of their steps.
+                with self.changed:
+                    index = self._record(request)
+                    step = self._steps.popleft() if self._steps else None
+                step = self._improvise(request) if step is None else step
+                delivery = stage(step, write, streamed=bool(parsed.get("stream")), pace=self._pace)
         except RejectedError as error:
             delivery = stage_rejection(error.step)
         except BaseException as error:  # `pytest.fail` in `respond` raises no `Exception`
@@ -114,11 +132,25 @@ class Script:
             self.requests[index] = replace(request, status=delivery.status)
         return replace(delivery, headers={"x-request-id": new_id("req_"), **delivery.headers})
 
-    def _authorise(self, headers: Mapping[str, str]) -> None:
-        if self._api_key is None or headers.get("api-key") == self._api_key:
-            return
-        if headers.get("authorization") != f"Bearer {self._api_key}":
-            raise RejectedError("Incorrect API key provided.", status=401, code="invalid_api_key")
+    def _has_key(self, headers: Mapping[str, str]) -> bool:
+        key = self._api_key
+        return (
+            key in (None, headers.get("api-key")) or headers.get("authorization") == f"Bearer {key}"
+        )
+
+    def _accept(self, endpoint: Endpoint, body: Mapping[str, object]) -> Callable[[Turn], Output]:
+        """Check a request, and return how to answer it."""
+        fields = Field(body)
+        fields["stream"].flag()
+        for rule in (endpoint.check, *self._rules) if self._strict else ():
+            rule(fields)
+        size = self._measure(body)
+
+        def write(turn: Turn) -> Output:
+            output = endpoint.write(fields, replace(turn, input_tokens=size) if size else turn)
+            return self._jobs.submit(output) if body.get("background") is True else output
+
+        return write
 
     def _measure(self, body: Mapping[str, object]) -> int | None:
         if self._window is None:

@@ -37,6 +37,7 @@ class FakeServer:
         pace: Seconds between the events of a stream.
         context_window: Refuse a longer request as an overflow, and report each one's size as its
             input tokens. Four characters of its JSON count as a token.
+        websocket: Whether to accept an upgrade on `/responses`. That needs the extra `websocket`.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class FakeServer:
         strict: bool = True,
         pace: float = 0,
         context_window: int | None = None,
+        websocket: bool = True,
     ) -> None:
         if dialect not in RULES:
             raise ValueError(f"`dialect` is one of {', '.join(map(repr, RULES))}, not {dialect!r}.")
@@ -69,6 +71,7 @@ class FakeServer:
             strict=strict,
             pace=pace,
             window=context_window,
+            websocket=websocket,
         )
         self._script.add(steps)
         self._loopback: Loopback | None = None

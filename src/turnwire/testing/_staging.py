@@ -22,7 +22,7 @@ from turnwire.testing._steps import (
 )
 
 _JSON = {"content-type": "application/json"}
-_EVENTS = {"content-type": "text/event-stream; charset=utf-8"}
+EVENTS = {"content-type": "text/event-stream; charset=utf-8"}
 
 
 def stage(step: Step, write: Callable[[Turn], Output], *, streamed: bool, pace: float) -> Delivery:
@@ -32,20 +32,20 @@ def stage(step: Step, write: Callable[[Turn], Output], *, streamed: bool, pace: 
             return Delivery(200, _JSON, [body[: len(body) // 2]])
         events = output.events()
         frames = events.frames[: events.opening if after is None else after]
-        return Delivery(200, _EVENTS, frames, pace=pace)
+        return Delivery(200, EVENTS, frames, pace=pace)
 
     match step:
         case str() | Call() | Turn():
             output = write(as_turn(step))
             if streamed:
-                return Delivery(200, _EVENTS, output.events().frames, pace=pace)
-            return _whole(200, output.body())
+                return Delivery(200, EVENTS, output.events().frames, pace=pace)
+            return whole(200, output.body())
         case Reject():
             return stage_rejection(step)
         case Fail():
             output = write(as_turn(step.turn))
             if not streamed:
-                return _whole(200, output.failed_body(step))
+                return whole(200, output.failed_body(step))
             begun = start(output, step.after)
             failure = output.failed_frame(step, len(begun.chunks))
             return replace(begun, chunks=[*begun.chunks, failure])
@@ -64,18 +64,18 @@ def stage(step: Step, write: Callable[[Turn], Output], *, streamed: bool, pace: 
         case Drop():
             return Delivery(None, ending="drop")
         case RawResponse():
-            return _raw(step, _EVENTS if streamed and step.status == 200 else _JSON, pace)
+            return _raw(step, EVENTS if streamed and step.status == 200 else _JSON, pace)
         case _:
             assert_never(step)
 
 
 def stage_rejection(step: Reject) -> Delivery:
     kind = step.type or ("server_error" if step.status >= 500 else "invalid_request_error")
-    delivery = _whole(step.status, error_object(step.message, kind, step.code, step.param))
+    delivery = whole(step.status, error_object(step.message, kind, step.code, step.param))
     return replace(delivery, headers={**delivery.headers, **_lower(step.headers)})
 
 
-def _whole(status: int, value: Json) -> Delivery:
+def whole(status: int, value: Json) -> Delivery:
     body = encode(value)
     return Delivery(status, {**_JSON, "content-length": str(len(body))}, [body])
 

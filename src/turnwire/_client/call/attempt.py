@@ -22,6 +22,9 @@ _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id")
 
 
 class Attempt(ABC):
+    transport: object = None
+    """Its own connection, if it does not take one of the server's."""
+
     def __init__(self, request: HttpRequest, reader: ReplyReader) -> None:
         self.request = request
         self.reader = reader
@@ -89,6 +92,9 @@ class Attempt(ABC):
     def reply(self) -> Reply:
         """Return what has arrived."""
         return self.reader.reply(self.headers, self.request_id)
+
+    @abstractmethod
+    def open(self, status: int, headers: Mapping[str, str]) -> None: ...
 
     @abstractmethod
     def _read(self, chunk: bytes) -> None: ...

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from turnwire._client.call.attempt import Attempt
 from turnwire._client.call.call_input import CallInput
 from turnwire._client.call.failover import candidates, fallback_notice, is_servers_fault
-from turnwire._client.call.http_attempt import HttpAttempt
 from turnwire._client.call.leg import Leg
 from turnwire._client.call.remedies import complete_error
 from turnwire._client.observer import Observer
@@ -85,9 +84,9 @@ class Call:
     def partial(self) -> Reply | None:
         attempt = self._attempt
         has_begun = attempt is not None and attempt.status is not None and attempt.status < 300
-        return attempt.reply() if attempt and has_begun else None
+        return attempt.reply() if attempt and (has_begun or attempt.reader.has_emitted) else None
 
-    def begin(self, key: object) -> HttpAttempt:
+    def begin(self, key: object) -> Attempt:
         leg = self.leg
         if self._observer is None:
             self._observer = self._parent.call(leg.plan, leg.target.config.address)
@@ -110,7 +109,7 @@ class Call:
         if self._fallback_notice is not None:
             reply = replace(reply, notices=(self._fallback_notice, *reply.notices))
         self.reply = reply
-        leg.succeed()
+        leg.succeed(reply)
         self._leave(reply, None)
         return Done(reply)
 
@@ -131,9 +130,10 @@ class Call:
 
     def _recover(self, error: APIError, attempt: Attempt) -> Retry:
         leg = self.leg
-        may_resend = not self.has_shown_events
-        # Each submission of a job is billed, and one that was answered at all may be running.
-        may_resend = may_resend and not (leg.is_job and (attempt.status or 400) < 300)
+        is_at_work = leg.is_at_work_there(error, attempt)
+        if is_at_work and (delay := leg.delay_for_job(error, attempt)) is not None:
+            return Retry(delay, leg.target)
+        may_resend = not (is_at_work or self.has_shown_events)
         try:
             if may_resend and (delay := leg.delay_after(error)) is not None:
                 return Retry(delay, leg.target)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from turnwire._client.call.attempt import Attempt
 from turnwire._client.call.reply_reader import ReplyReader
@@ -19,6 +19,7 @@ class HttpAttempt(Attempt):
     def __init__(self, request: HttpRequest, reader: ReplyReader, limits: Limits) -> None:
         super().__init__(request, reader)
         self._limits = limits
+        self._event_reader: Callable[[bytes], None] = reader.read_event
         self._body = Body("", limits)
         self._error_body: bytearray | None = None
 
@@ -34,13 +35,13 @@ class HttpAttempt(Attempt):
         return self._read_events(self._body.feed(chunk))
 
     def _read_events(self, events: list[bytes]) -> None:
-        reader = self.reader
+        reader, read = self.reader, self._event_reader
         for data in events:
             self._deadline = None
             self._body.check(data)
             if type(data) is ErrorData:
                 raise ReportedFailure(data)
-            reader.read_event(data)
+            read(data)
             if reader.endpoint.is_over:
                 self.is_reading = False
                 break

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from turnwire._client.call.attempt import Attempt
 from turnwire._client.call.call_input import CallInput
 from turnwire._client.call.http_attempt import HttpAttempt
 from turnwire._client.call.recovery import Recovery
@@ -15,12 +17,21 @@ from turnwire._endpoints.encoding import encode_body
 from turnwire._endpoints.notices import Notices
 from turnwire._transport.interface import HttpRequest
 from turnwire._transport.retry import delay_before_retry
+from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import APIError
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options, extra_params
+from turnwire._vocabulary.reply import Reply
+
+if TYPE_CHECKING:
+    from turnwire._client.call.job import Job
+    from turnwire._client.call.lines import Lines
+    from turnwire._client.call.socket_attempt import SocketAttempt
 
 DEFAULT_TIMEOUT = 600.0
 _CONNECT_TIMEOUT = 15.0
+_FAREWELL_TIMEOUT = 5.0
+_NOT_FOR_A_SOCKET = frozenset({"input", "previous_response_id", "conversation", "stream"})
 
 
 class Leg:
@@ -38,19 +49,19 @@ class Leg:
         self.options = options
         self.retries = 0
         self._announce = announce
+        self._memo = question.memo
         self._extra_headers = clean_headers(options.get("extra_headers"))
         self._recovery = Recovery(target.config, question, options, stream=stream)
+        self._job: Job | None = None
+        self._socket: SocketAttempt | None = None
+        self._has_reconnected = False
+        self._lines = None if question.compacts else target.lines
         self._prepare()
 
-    @property
-    def is_job(self) -> bool:
-        """Whether the request starts a job that runs on without its connection."""
-        return extra_params(self.plan.prompt.options, "responses").get("background") is True
-
-    def begin(self, key: object) -> HttpAttempt:
+    def begin(self, key: object) -> Attempt:
         config, plan, options = self.target.config, self.plan, self.options
         timeout = options.get("timeout") or DEFAULT_TIMEOUT
-        request = HttpRequest(
+        self._request = request = HttpRequest(
             url=config.address.request_url(plan.codec.path),
             headers=config.headers(key, self._extra_headers, stream=plan.prompt.stream),
             body=self._body,
@@ -60,14 +71,46 @@ class Leg:
         )
         shows = bool(options.get("summary") or options.get("stream_reasoning"))
         reader = ReplyReader(plan, request.cancel, shows_reasoning=shows)
+        if self._is_job:
+            return self._begin_job(request, reader)
+        if self._lines is not None:
+            return self._begin_turn(self._lines, request, reader)
         return HttpAttempt(request, reader, config.limits)
 
-    def succeed(self) -> None:
+    def succeed(self, reply: Reply) -> None:
+        self._job = None
         self._recovery.commit()
         self.target.health.succeeded(self.options.get("model") or "")
+        if self._socket is not None and self._lines is not None:
+            self._socket.remember(reply)
+            self._lines.give_back(self._socket.line)
+
+    def is_at_work_there(self, error: APIError, attempt: Attempt) -> bool:
+        """Whether a job may be running. Each submission is billed, so there must be no other."""
+        if self._job is None:
+            return False
+        from turnwire._transport.http.network_errors import was_never_sent
+
+        is_refused = (attempt.status or 0) >= 300 or was_never_sent(error)
+        return self._job.id is not None or not is_refused
+
+    def delay_for_job(self, error: APIError, attempt: Attempt) -> float | None:
+        job = self._job
+        return job.delay_after(error, attempt) if job is not None and job.id else None
+
+    def farewell(self) -> HttpRequest | None:
+        """Return the request that cancels a job which nobody waits for any more."""
+        job = self._job
+        if job is None or job.id is None or job.is_over:
+            return None
+        url = self.target.config.address.request_url(f"{job.path()}/cancel")
+        seconds = _FAREWELL_TIMEOUT
+        return HttpRequest(url, self._request.headers, b"{}", seconds, seconds, cancel=None)
 
     def delay_after(self, error: APIError) -> float | None:
         """Return the seconds to wait before another attempt here, or None to give up."""
+        if self._socket is not None and self._mends_socket(self._socket, error):
+            return 0.0
         if self._recovery.may_cure(error, self.plan):
             self._prepare()
             return 0.0
@@ -76,7 +119,66 @@ class Leg:
         return delay
 
     def _prepare(self) -> None:
-        plan, notices = self._recovery.plan(), Notices()
-        self._body = encode_body(plan.body, plan.prompt.options, notices)
-        self.plan = plan if notices.is_empty else replace(plan, notices=(*plan.notices, *notices))
+        self.plan = plan = self._recovery.plan()
+        is_responses = plan.origin.endpoint == "responses"
+        extras = extra_params(plan.prompt.options, "responses") if is_responses else {}
+        self._is_job = extras.get("background", plan.body.get("background")) is True
+        lines = self._lines
+        needs_http = self._is_job or not is_responses or extras.keys() & _NOT_FOR_A_SOCKET
+        if lines is not None and (needs_http or lines.is_refused):
+            self._lines = self._socket = None
+        # Over a socket, most of the input is never encoded.
+        self._body = self._encode(plan.body) if self._lines is None else b""
         self._announce(self.plan.notices)
+
+    def _encode(self, body: JsonObject) -> bytes:
+        notices = Notices()
+        data = encode_body(body, self.plan.prompt.options, notices)
+        self._note(notices)
+        return data
+
+    def _note(self, notices: Notices) -> None:
+        if not notices.is_empty:
+            self.plan = replace(
+                self.plan, notices=tuple(dict.fromkeys((*self.plan.notices, *notices)))
+            )
+
+    def _begin_job(self, request: HttpRequest, reader: ReplyReader) -> Attempt:
+        from turnwire._client.call.job import Job, JobAttempt
+
+        config, job = self.target.config, self._job
+        if job is None or job.id is None:
+            self._job = job = Job(reader, self.options.get("timeout"))
+        else:
+            url = config.address.request_url(job.path(), job.query())
+            request = replace(request, url=url, body=b"", method="GET")
+        return JobAttempt(request, job, config.limits)
+
+    def _begin_turn(self, lines: Lines, request: HttpRequest, reader: ReplyReader) -> Attempt:
+        from turnwire._client.call.socket_attempt import SocketAttempt, frame_of, items_of
+
+        plan = self.plan
+        terms = {**request.headers, "accept": ""}, plan.prompt.route.model
+        line = lines.take(terms, items_of(plan), self._memo, is_new=self._socket is not None)
+        request = replace(request, body=self._encode(frame_of(plan, line)))
+        if self.plan is not plan:
+            reader.plan = self.plan
+            self._announce(self.plan.notices[len(plan.notices) :])
+        self._socket = SocketAttempt(request, reader, self.target.config.limits, line)
+        return self._socket
+
+    def _mends_socket(self, attempt: SocketAttempt, error: APIError) -> bool:
+        if attempt.refusal is not None and self._lines is not None:
+            self._lines.is_refused |= attempt.is_refused_for_good
+            self._lines = self._socket = None
+            self._body = self._encode(self.plan.body)
+            notices = Notices()
+            why = f"the server answered the upgrade with {attempt.refusal}"
+            notices.add("websocket_refused", "The call went over HTTP", why, "Unset websocket=.")
+            self._note(notices)
+            self.target.config.report(notices)
+            return True
+        if self._has_reconnected or not attempt.is_connections_fault(error):
+            return False
+        self._has_reconnected = True
+        return True

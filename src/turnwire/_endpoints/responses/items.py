@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from typing import TYPE_CHECKING, assert_never, cast
 
@@ -11,9 +12,10 @@ from turnwire._endpoints.corrections.messages import without_breaks
 from turnwire._endpoints.history.dialect import Dialect
 from turnwire._endpoints.history.replay import AssistantPart
 from turnwire._endpoints.history.turns import Answer, AssistantTurn, Turn, UserTurn
+from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.codec.wire import convert
 from turnwire._vocabulary.media_types import of_data_url
-from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage
+from turnwire._vocabulary.messages import AssistantMessage, OpaqueMessage, SystemMessage
 from turnwire._vocabulary.options import Options, continues_stored
 from turnwire._vocabulary.parts import Image, OpaqueItem, Pdf, Reasoning, Text, ToolCall
 from turnwire_schemas.responses.read import ReasoningItem
@@ -60,10 +62,21 @@ def input_items(turns: list[Turn]) -> list[write.InputItem]:
         elif isinstance(turn, SystemMessage):
             items.append({"role": turn.role, "content": turn.text})
         elif isinstance(turn, OpaqueMessage):
-            items.append(cast("write.InputItem", turn.item))
+            items.append(_copy(turn.item))
         else:
             assert_never(turn)
     return items
+
+
+def output_items(message: AssistantMessage) -> list[write.InputItem]:
+    """Return a reply as a later request has it, unless that repairs it."""
+    parts = (part for part in message.parts if isinstance(part, AssistantPart))
+    return list(map(_said, without_breaks(parts)))
+
+
+def _copy(item: JsonObject) -> write.InputItem:
+    """A connection compares what it was sent with what it is sent, so neither may change."""
+    return cast("write.InputItem", copy.deepcopy(dict(item)))
 
 
 def _user(content: list[Content]) -> write.InputItem:
@@ -88,7 +101,7 @@ def _said(part: AssistantPart) -> write.InputItem:
         kept = {k: v for k, v in part.item.items() if v is not None and k != "status"}
         return cast("write.ReasoningItem", kept)
     if isinstance(part, OpaqueItem):
-        return cast("write.InputItem", part.item)
+        return _copy(part.item)
     assert_never(part)
 
 

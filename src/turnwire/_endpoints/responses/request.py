@@ -37,6 +37,8 @@ def build_body(prompt: Prompt, notices: Notices) -> write.CreateResponse:
     if (count := options.get("top_logprobs")) is not None:
         body["top_logprobs"] = count
         body["include"] = [*(body.get("include") or ()), "message.output_text.logprobs"]
+    if options.get("background"):
+        body["background"] = True
     if prompt.stream:
         body["stream"] = True
     if tools := [*_tools(prompt.tools), *prompt.hosted_tools]:

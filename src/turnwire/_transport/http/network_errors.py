@@ -28,6 +28,10 @@ class Stage(Enum):
     )
 
 
+def was_never_sent(error: Exception) -> bool:
+    return getattr(error, "message", "").startswith(("Could not connect", "The certificate"))
+
+
 def permanent_error(message: str) -> NetworkError:
     """A failure that trying again cannot mend."""
     error = NetworkError(message)

@@ -221,6 +221,19 @@ def _connect(
         del connection.open_socket
 
 
+def connect_socket(
+    destination: Destination, request: HttpRequest, deadline: float, call: ExitStack
+) -> socket.socket:
+    """Return a socket to the server for another protocol. A cancel wakes it until `call` ends."""
+    connection = _new_connection(destination)
+    try:
+        _connect(connection, destination, request, deadline, call)
+    except BaseException:
+        connection.close()
+        raise
+    return cast("socket.socket", connection.sock)
+
+
 def _send(
     connection: _Connection, destination: Destination, request: HttpRequest, deadline: float
 ) -> _Response:

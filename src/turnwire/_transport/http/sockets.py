@@ -32,14 +32,17 @@ def socket_timeout(seconds: float) -> float | None:
 
 
 def open_socket(address: _Address) -> socket.socket:
-    """Make a socket that probes its peer, since a NAT forgets it while a model thinks."""
-    sock = socket.socket(*address[:3])
+    keep_alive(sock := socket.socket(*address[:3]))
+    return sock
+
+
+def keep_alive(sock: socket.socket) -> None:
+    """Have a socket probe its peer, since a NAT forgets it while a model thinks."""
     with suppress(OSError):
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name, value in _KEEPALIVE.items():
             if hasattr(socket, name):
                 sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return sock
 
 
 def seconds_until(deadline: float) -> float:

@@ -1,0 +1,130 @@
+"""A job is submitted once, survives its connections, and ends when nobody waits for it."""
+
+import asyncio
+import json
+
+import httpx
+import pytest
+
+from tests.support.canned import sse
+from tests.support.shared import shared_file
+from tests.support.ways import REASONER, codes, explain
+from turnwire import (
+    AsyncClient,
+    CallCancelledError,
+    CallTimeoutError,
+    CancelToken,
+    Client,
+    NetworkError,
+    ServerError,
+    TextDelta,
+    tool,
+)
+from turnwire.testing import Call, Cut, Drop, Fail, Reject, Stall, Turn
+
+ANSWER = Turn("One two three.", reasoning="Hm.", calls=[Call("f", {"a": 1}, id="c1")])
+
+
+def submissions(server):
+    return sum(request.path == "/v1/responses" for request in server.requests)
+
+
+def test_a_stream_that_is_cut_at_any_event_resumes_with_nothing_lost_or_repeated(way):
+    options = {"background": True, "wire_events": True}
+    way.server.add(ANSWER)
+    whole = way.send("Go", **options)
+    count = sum(hasattr(event, "data") for event in way.events) or 18
+    kinds = list(map(type, way.events))
+    for after in range(1, count):
+        way.server.add(Cut(ANSWER, after=after, drop=after % 2))
+        reply = way.send("Go", **options)
+        assert (reply.text, reply.tool_calls, reply.usage) == (
+            whole.text,
+            whole.tool_calls,
+            whole.usage,
+        )
+        assert reply.reasoning[0].item["encrypted_content"]
+        assert list(map(type, way.events)) == kinds
+    assert submissions(way.server) == count
+
+
+def test_a_job_that_cannot_stream_is_polled(way):
+    way.server.add("Done.")
+    params = {"background_options": {"completion_window": "2h"}}
+    assert way.send("Go", background=True, responses_params=params).text == "Done."
+    assert [request.path.partition("?")[2] for request in way.server.requests] == [
+        "",
+        "stream=false",
+    ]
+
+
+@pytest.mark.parametrize(("fault", "error"), [(Drop(), NetworkError), (Fail("Half"), ServerError)])
+def test_a_job_that_may_have_begun_is_never_submitted_again(way, fault, error):
+    way.server.add(fault, "Twice")
+    way.settings["max_retries"] = 2
+    with pytest.raises(error):
+        way.send("Go", background=True)
+    assert len(way.server.requests) == 1
+
+
+def test_a_job_that_was_refused_is_retried(side):
+    side.server.add(Reject(429, headers={"retry-after-ms": "1"}), "Done.")
+    side.settings["max_retries"] = 1
+    assert side.send("Go", background=True).text == "Done."
+
+
+@pytest.mark.parametrize("how", ["token", "close", "task", "timeout"])
+def test_a_job_that_nobody_waits_for_is_cancelled(server, how):
+    server.add(Stall("One two"))
+    settings, token = {"model": REASONER, "base_url": server.url, "background": True}, CancelToken()
+
+    async def main():
+        async with AsyncClient(**settings) as client:
+            async for event in client.stream("Go"):
+                if isinstance(event, TextDelta):
+                    asyncio.current_task().cancel()
+
+    if how == "task":
+        with pytest.raises(asyncio.CancelledError):
+            asyncio.run(main())
+    else:
+        stream = Client(**settings).stream(
+            "Go", cancel=token, timeout=0.3 if how == "timeout" else 60
+        )
+        next(event for event in stream if isinstance(event, TextDelta))
+        {"token": token.cancel, "close": stream.close, "timeout": str}[how]()
+        with pytest.raises(CallTimeoutError if how == "timeout" else CallCancelledError):
+            _ = stream.reply
+    assert (server.requests[-1].path.endswith("/cancel"), server.requests[-1].status) == (True, 200)
+
+
+def test_it_goes_to_responses_unless_chat_is_forced():
+    assert explain(model="m", background=True).body["background"] is True
+    assert codes(explain(model="m", endpoint="chat", background=True)) == ["parameter_dropped"]
+
+
+@pytest.mark.parametrize("name", ["poll", "tool", "stream-resume"])
+def test_the_recorded_jobs_read_right(name):
+    exchanges = json.loads(shared_file(f"recordings/background-{name}.json").read_bytes())
+    last = exchanges[-1]["response"]
+    [message] = (last.get("body") or last["events"][-1]["response"])["output"]
+
+    def answer(request):
+        recorded = exchanges.pop(0)
+        url = httpx.URL(recorded["request"]["path"])
+        assert (request.method, request.url.path) == (recorded["request"]["method"], url.path)
+        assert dict(request.url.params) == dict(url.params)
+        if events := recorded["response"].get("events"):
+            return httpx.Response(200, content=sse(*(events[:1] if exchanges else events)))
+        return httpx.Response(200, json=recorded["response"]["body"])
+
+    @tool
+    def get_weather(city: str) -> str:
+        return "Sunny"
+
+    http = httpx.Client(transport=httpx.MockTransport(answer))
+    client = Client(model="gpt-4o", base_url="http://recorded.test/v1", http_client=http)
+    assert (
+        client.run("Go", tools=[get_weather], background=True).text == message["content"][0]["text"]
+    )
+    assert exchanges == []
