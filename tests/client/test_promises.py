@@ -15,7 +15,7 @@ from collections import Counter, deque
 
 from hypothesis import Phase, note, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from tests.support.ways import MODELS
 from turnwire import (
@@ -380,14 +380,15 @@ class Loop(RuleBasedStateMachine):
     def user_speaks(self):
         self.say()
 
-    @precondition(lambda self: not self.abandoned)
     @rule()
     def save_and_load(self):
-        self.conversation = Conversation.from_json(self.conversation.to_json())
+        if not self.abandoned:  # no precondition, since this can depend on timing
+            self.conversation = Conversation.from_json(self.conversation.to_json())
 
-    @precondition(lambda self: self.abandoned)
     @rule(reads_on=st.booleans())
     def return_to_an_abandoned_stream(self, reads_on):
+        if not self.abandoned:
+            return
         stream, self.script = self.abandoned.pop(0), deque()
         try:
             if reads_on and hasattr(stream, "wait"):
