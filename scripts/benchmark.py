@@ -7,13 +7,14 @@ from pathlib import Path
 from benchmarks import BenchmarkError, page, report
 from benchmarks.arena import Arena
 from benchmarks.results import Effort, Table
-from benchmarks.suites import calls, crowd, gateway, growth, imports
+from benchmarks.suites import calls, crowd, gateway, growth, imports, loop
 
 ROOT = Path(__file__).resolve().parents[1]
 ROWS = {
     "burst": calls.burst,
     "paced": calls.paced,
     "history": calls.history,
+    "loop": loop.loop,
     "import": imports.imports,
     "crowd": crowd.crowd,
     "gateway": gateway.throughput,
@@ -36,16 +37,21 @@ def main() -> None:
         metavar="FOLDER",
         help="where to install LiteLLM (default: .cache/litellm)",
     )
+    parser.add_argument(
+        "--no-compiled", action="store_true", help="leave the compiled gateways out"
+    )
     parser.add_argument("--write", action="store_true", help="update docs/benchmarks.md")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"there is no row {min(unknown)!r}. Choose from: {', '.join(ROWS)}")
-    if arguments.write and (arguments.rows or arguments.quick or arguments.no_litellm):
+    is_partial = arguments.no_litellm or arguments.no_compiled
+    if arguments.write and (arguments.rows or arguments.quick or is_partial):
         parser.error("--write needs a full run, so that all of the page's figures are from one")
 
     effort = Effort(rounds=1, is_quick=True) if arguments.quick else Effort(rounds=5)
     tables: list[Table] = []
-    with Arena(None if arguments.no_litellm else arguments.litellm_env) as arena:
+    compiled = None if arguments.no_compiled else ROOT / ".cache"
+    with Arena(None if arguments.no_litellm else arguments.litellm_env, compiled) as arena:
         for row in arguments.rows or ROWS:
             print(row, file=sys.stderr)
             measured = ROWS[row](arena, effort)

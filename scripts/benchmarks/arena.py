@@ -15,7 +15,7 @@ from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
-from benchmarks import BenchmarkError, litellm_setup
+from benchmarks import BenchmarkError, peers
 from benchmarks.contestants import LITELLM, Contestant
 from benchmarks.script import Endpoint
 from benchmarks.worker import Cost, Job
@@ -57,10 +57,11 @@ class Child:
 class Arena(ExitStack):
     """Starts each process when it is first needed, and ends them all on exit."""
 
-    def __init__(self, litellm_environment: Path | None) -> None:
+    def __init__(self, litellm_environment: Path | None, compiled: Path | None = None) -> None:
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self._litellm_environment = litellm_environment
+        self._compiled = compiled
         self._workers: dict[Contestant, Child] = {}
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
@@ -76,7 +77,13 @@ class Arena(ExitStack):
     @cached_property
     def litellm_python(self) -> Path | None:
         """The interpreter that has LiteLLM, or None if this run leaves it out."""
-        return self._litellm_environment and litellm_setup.install(self._litellm_environment)
+        return self._litellm_environment and peers.install("LiteLLM", self._litellm_environment)
+
+    @cached_property
+    def compiled_pythons(self) -> dict[str, Path]:
+        """The interpreter of each compiled gateway's environment, by its name."""
+        folder, names = self._compiled, ("switchyard", "codex-relay")
+        return {name: peers.install(name, folder / name) for name in names} if folder else {}
 
     def measure(self, contestant: Contestant, job: Job) -> Cost:
         if contestant not in self._workers:
@@ -101,7 +108,7 @@ class Arena(ExitStack):
             "PATH": os.environ.get("PATH", ""),
             "HOME": str(self.folder),
             "PYTHONPATH": str(_SCRIPTS),
-            **litellm_setup.OFFLINE,
+            **peers.OFFLINE,
             **(settings or {}),
         }
         with tempfile.NamedTemporaryFile(dir=self.folder) as log:

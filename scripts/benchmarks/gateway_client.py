@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from benchmarks.contestants import Heard
 from benchmarks.gateways import Gateway
+from benchmarks.history import as_items, rounds
 from benchmarks.script import KEY, MODEL, Script
 from benchmarks.worker import check_answer
 from turnwire import AsyncClient, TextDelta
@@ -23,8 +24,14 @@ def call(
 ) -> None:
     """Make `script.crowd` calls at once, `times` over, and check each answer."""
     pieces = script.pieces()
+    # No gateway could read another's reasoning, so this is the history that Chat has.
+    earlier = (item for each in rounds("chat", script.items) for item in as_items(each))
+    history = [item for item in earlier if item.get("type") != "reasoning"]
+    history.append({"role": "user", "content": script.prompt})
 
     async def once(client: AsyncClient) -> Heard | str:
+        if script.items:
+            return (await client.send([], extra_body={"input": history}, system="Go on.")).text
         if not is_streamed:
             return (await client.send(script.prompt)).text
         deltas = []

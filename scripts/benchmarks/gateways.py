@@ -1,4 +1,4 @@
-"""The two gateways as processes, each with one worker, in front of the mock's Chat endpoint."""
+"""The gateways as processes, each with one worker, in front of the mock's Chat endpoint."""
 
 from __future__ import annotations
 
@@ -54,8 +54,12 @@ def serving(arena: Arena, name: str) -> Iterator[Gateway]:
         raise BenchmarkError("The gateway's rows need Linux. Name the other rows to run them.")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command, health = _turnwire(arena) if name == "turnwire" else _litellm(arena)
-    command += ["--host", "127.0.0.1", "--port", port]
+    health: str | None = None
+    if name in ("turnwire", "LiteLLM"):
+        command, health = _turnwire(arena) if name == "turnwire" else _litellm(arena)
+        command += ["--host", "127.0.0.1", "--port", port]
+    else:
+        command = (_switchyard if name == "switchyard" else _codex_relay)(arena, port)
     settings = {"TURNWIRE_GATEWAY_TOKEN": KEY, "TURNWIRE_UPSTREAM_KEY": KEY}
     with arena.start(name, command, settings=settings, is_heard=False) as child:
         _wait_for(child, port, health)
@@ -96,13 +100,39 @@ def _litellm(arena: Arena) -> tuple[list[object], str]:
     return [arena.litellm_python.with_name("litellm"), "--config", config], "/health/liveliness"
 
 
-def _wait_for(child: Child, port: int, path: str) -> None:
+def _switchyard(arena: Arena, port: int) -> list[object]:
+    """Its wheel has no executable: the Rust server runs inside Python."""
+    routes = arena.folder / "switchyard.toml"
+    upstream = f'base_url = "{arena.mock_url("chat")}", api_key_env = "TURNWIRE_UPSTREAM_KEY"'
+    routes.write_text(
+        "schema_version = 1\n"
+        f'llm_clients.chat = {{ format = "openai_chat", {upstream} }}\n'
+        f'targets.model = {{ id = "{MODEL}", llm_client = "chat" }}\n'
+        f'routes.model = {{ id = "{MODEL}", type = "passthrough", target = "model" }}\n'
+    )
+    program = (
+        "import threading, switchyard_rust.server as rust\n"
+        f"with rust.Server({str(routes)!r}, {port}): threading.Event().wait()"
+    )
+    return [arena.compiled_pythons["switchyard"], "-c", program]
+
+
+def _codex_relay(arena: Arena, port: int) -> list[object]:
+    program = arena.compiled_pythons["codex-relay"].with_name("codex-relay")
+    upstream = ["--upstream", arena.mock_url("chat"), "--api-key", KEY]
+    return [program, *upstream, "--bind", "127.0.0.1", "--port", port]
+
+
+def _wait_for(child: Child, port: int, path: str | None) -> None:
+    """Without a path, wait until it takes a connection."""
     deadline = time.monotonic() + _START_SECONDS
     while child.process.poll() is None and time.monotonic() < deadline:
         connection = http.client.HTTPConnection("127.0.0.1", port, timeout=10)
         with suppress(OSError), closing(connection):
+            if path is None:
+                return connection.connect()
             connection.request("GET", path)
             if connection.getresponse().status == 200:
-                return
+                return None
         time.sleep(0.02)
     raise child.failure("did not start")

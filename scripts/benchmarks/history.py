@@ -25,17 +25,17 @@ class Round:
 
 
 def rounds(endpoint: Endpoint, items: int) -> list[Round]:
-    return [_round(number) for number in range(items // _ITEMS_PER_ROUND[endpoint])]
+    return [one_round(number) for number in range(items // _ITEMS_PER_ROUND[endpoint])]
 
 
 def wire_history(endpoint: Endpoint, script: Script) -> list[Any]:
     """Return the history and then the prompt, as plain dicts."""
-    spell = _as_items if endpoint == "responses" else _as_messages
+    spell = as_items if endpoint == "responses" else _as_messages
     earlier = [item for each in rounds(endpoint, script.items) for item in spell(each)]
     return [*earlier, {"role": "user", "content": script.prompt}]
 
 
-def _round(number: int) -> Round:
+def one_round(number: int) -> Round:
     random, path = Random(number), f"src/orders/step_{number}.py"
     return Round(
         question=f"{ITEM_MARK} What does {path} do when the basket is empty? Keep it short.",
@@ -52,7 +52,7 @@ def _round(number: int) -> Round:
     )
 
 
-def _as_items(each: Round) -> list[dict[str, Any]]:
+def as_items(each: Round) -> list[dict[str, Any]]:
     return [
         {"role": "user", "content": each.question},
         each.reasoning,

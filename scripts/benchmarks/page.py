@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import chart, litellm_setup, report
+from benchmarks import chart, peers, report
 from benchmarks.results import Table
 
 _PACKAGES = (
@@ -21,6 +21,7 @@ _PACKAGES = (
     "httpx",
     "httpx-aiohttp",
     "msgspec",
+    "websockets",
 )
 
 
@@ -42,8 +43,9 @@ def write(page: Path, tables: Sequence[Table]) -> None:
 def _machine() -> str:
     named = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
     versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
+    apart = ", ".join(pin.replace("==", " ") for pin in peers.PACKAGES.values())
     return (
         f"- {named[1] if named else platform.machine()}, {os.cpu_count()} cores, "
         f"{platform.system()}, {platform.python_implementation()} {platform.python_version()}\n"
-        f"- {versions}, LiteLLM {litellm_setup.VERSION}\n"
+        f"- {versions}, {apart}\n"
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from math import ceil
 from statistics import median
 
 from benchmarks.results import Case, Goal, Table
@@ -19,11 +20,11 @@ def with_goals(tables: Iterable[Table]) -> Iterator[tuple[Table, Case, Goal, flo
     """Yield the cases that have a goal, and how many times less than the peer turnwire took."""
     for table in tables:
         for case in table.cases:
-            if case.goal and case.goal.peer in case.samples:
+            if case.goal and case.goal.peer in case.samples and not case.goal.at_most:
                 yield table, case, case.goal, _down(median(case.ratios(case.goal.peer)))
 
 
-def summary(tables: Iterable[Table]) -> str:
+def summary(tables: Sequence[Table]) -> str:
     rows = []
     for table, case, goal, ratio in with_goals(tables):
         ratios = list(map(_down, case.ratios(goal.peer)))
@@ -40,11 +41,36 @@ def summary(tables: Iterable[Table]) -> str:
                 else _verdict(ratio, goal.aim),
             ]
         )
-    return _grid(["Work", "turnwire", "Beside", "Ratio", "Rounds", "Must", "Aim"], rows)
+    head = ["Work", "turnwire", "Beside", "Ratio", "Rounds", "Must", "Aim"]
+    ceilings = list(_ceilings(tables))
+    more = _grid([*head[:3], "Times as much", *head[4:]], ceilings) if ceilings else ""
+    return "\n".join(filter(None, [_grid(head, rows), more]))
+
+
+def _ceilings(tables: Iterable[Table]) -> Iterator[list[str]]:
+    for table, case in ((one, case) for one in tables for case in one.cases):
+        if (goal := case.goal) and goal.at_most and goal.peer in case.samples:
+            ratios = [ceil(ratio * 100) / 100 for ratio in case.ratios("turnwire", goal.peer)]
+            ratio = median(ratios)
+            yield [
+                f"{table.title}: {case.name}",
+                f"{figure(case.value('turnwire'))} {table.unit}",
+                f"{goal.peer}: {figure(case.value(goal.peer))} {table.unit}",
+                f"**{ratio:.2f}{TIMES}**",
+                f"{min(ratios):.2f} to {max(ratios):.2f}",
+                *(
+                    f"{most:g}{TIMES} {'met' if ratio <= most else 'missed'}"
+                    for most in (goal.must, goal.aim)
+                ),
+            ]
 
 
 def details(tables: Iterable[Table]) -> str:
-    return "\n".join(f"### {table.title} ({table.unit})\n\n{_detail(table)}" for table in tables)
+    return "\n".join(
+        f"### {table.title} ({table.unit})\n\n{_detail(table)}"
+        for table in tables
+        if not table.is_repeat
+    )
 
 
 def _detail(table: Table) -> str:

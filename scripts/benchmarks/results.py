@@ -37,12 +37,14 @@ class Goal:
     """How many times less than `peer` turnwire should take.
 
     With a `floor`, the aim is instead to take at most that many times what the floor takes.
+    With `at_most`, both are how many times the peer's cost turnwire may take.
     """
 
     peer: str
     must: float
     aim: float
     floor: str | None = None
+    at_most: bool = False
 
 
 @dataclass
@@ -72,6 +74,8 @@ class Table:
     unit: str
     cases: Sequence[Case]
     quotient: tuple[str, str] | None = None
+    is_repeat: bool = False
+    """It holds another table's figures to a second goal."""
 
 
 def interleaved(rounds: int, contestants: Sequence[T]) -> Iterator[T]:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 
-from benchmarks.mock import chat, responses
+from benchmarks.mock import chat, loop, responses
 from benchmarks.script import ITEM_MARK, PATHS, Script
 
 _LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
@@ -25,6 +25,9 @@ class Mock:
         with suppress(asyncio.IncompleteReadError, OSError):
             while True:
                 head = await reader.readuntil(b"\r\n\r\n")
+                if b"websocket" in head.lower():
+                    await loop.serve_socket(head, reader, writer)
+                    break
                 length = _LENGTH.search(head)
                 body = await reader.readexactly(int(length[1]) if length else 0)
                 await self._answer(head.split()[1].decode(), body, writer)
@@ -33,7 +36,10 @@ class Mock:
 
     async def _answer(self, path: str, body: bytes, writer: asyncio.StreamWriter) -> None:
         script, is_chat = Script.find(body), path == PATHS["chat"]
-        if script is None or path not in PATHS.values():
+        if script is None and (turns := loop.turns_of(body)):
+            turn = body.count(b'"function_call_output"')
+            writer.write(_whole("200 OK", loop.answer(turn, turns, len(body))))
+        elif script is None or path not in PATHS.values():
             writer.write(_refusal("The request has no script, or is for the wrong endpoint."))
         elif (items := body.count(ITEM_MARK.encode())) != script.items:
             writer.write(_refusal(f"{items} of the history's {script.items} items arrived."))

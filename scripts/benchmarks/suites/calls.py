@@ -48,7 +48,13 @@ def history(arena: Arena, effort: Effort) -> list[Table]:
     fresh = []
     for case in resent:
         ours = case.samples.pop(who.TURNWIRE_FRESH.name)
-        fresh.append(replace(case, samples={"turnwire": ours, peer: case.samples[peer]}))
+        fresh.append(
+            replace(
+                case,
+                samples={"turnwire": ours, peer: case.samples[peer]},
+                goal=Goal(peer, must=6, aim=8),
+            )
+        )
     return [
         Table(f"A {script.items}-item history, resent", "ms", resent),
         Table(f"A {script.items}-item history, first sent", "ms", fresh),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from benchmarks.arena import Arena
@@ -13,11 +14,17 @@ from benchmarks.script import Script
 
 _PER_REQUEST = Goal("LiteLLM", must=10, aim=25)
 _PER_DELTA = Goal("LiteLLM", must=15, aim=50)
+_ONE_DELTA = Script(deltas=1)
+_SMALL = Goal("switchyard", must=1.5, aim=1, at_most=True)
+_LARGE = Goal("switchyard", must=1.3, aim=1, at_most=True)
 
 
 def throughput(arena: Arena, effort: Effort) -> list[Table]:
     with ExitStack() as running:
-        gateways = {name: running.enter_context(serving(arena, name)) for name in contenders(arena)}
+        gateways = {
+            name: running.enter_context(serving(arena, name))
+            for name in (*contenders(arena), *arena.compiled_pythons)
+        }
         gateways["a pipe that parses nothing"] = running.enter_context(piping(arena))
         for gateway in gateways.values():
             for is_streamed in (False, True):
@@ -25,20 +32,30 @@ def throughput(arena: Arena, effort: Effort) -> list[Table]:
 
         requests = []
         for title, is_streamed in (("Blocking", False), ("Streamed", True)):
-            sample = partial(_per_request, times=effort.size(40), is_streamed=is_streamed)
+            sample = partial(_per_request, times=effort.size(100), is_streamed=is_streamed)
             samplers = {name: partial(sample, gateway) for name, gateway in gateways.items()}
             samplers["turnwire, storing"] = partial(sample, gateways["turnwire"], stores=True)
             requests.append(run_case(title, _PER_REQUEST, effort.rounds, samplers))
         tables = [Table("A request through the gateway", "ms", requests)]
 
-        for title, script in (
-            ("A delta through the gateway", Script(deltas=effort.size(1000))),
-            ("A paced delta through the gateway", Script(deltas=effort.size(300), gap_ms=2)),
-        ):
-            samplers = {name: partial(_per_delta, each, script) for name, each in gateways.items()}
-            case = run_case(f"{script.deltas:,} deltas", _PER_DELTA, effort.rounds, samplers)
-            tables.append(Table(title, "µs", [case]))
-    return tables
+        script = Script(deltas=effort.size(1000))
+        samplers = {name: partial(_per_delta, each, script) for name, each in gateways.items()}
+        burst = run_case(f"{script.deltas:,} deltas", _PER_DELTA, effort.rounds, samplers)
+        script = Script(deltas=effort.size(300), gap_ms=2)
+        samplers = {name: partial(_per_delta, each, script) for name, each in gateways.items()}
+        paced = run_case(f"{script.deltas:,} deltas", _LARGE, effort.rounds, samplers)
+        script = Script(deltas=1, items=effort.size(200))
+        sample = partial(_per_request, times=effort.size(20), is_streamed=False, script=script)
+        samplers = {name: partial(sample, each) for name, each in gateways.items()}
+        history = run_case(f"{script.items} items", _LARGE, effort.rounds, samplers)
+    again = [replace(case, goal=_SMALL) for case in requests]
+    return [
+        *tables,
+        Table("A request through the gateway", "ms", again, is_repeat=True),
+        Table("A delta through the gateway", "µs", [burst]),
+        Table("A paced delta through the gateway", "µs", [paced]),
+        Table("A history through the gateway", "ms", [history]),
+    ]
 
 
 def start(arena: Arena, effort: Effort) -> list[Table]:
@@ -79,9 +96,15 @@ def _wave(name: str, gateway: Gateway, script: Script) -> Case:
     return case
 
 
-def _per_request(gateway: Gateway, times: int, is_streamed: bool, stores: bool = False) -> float:
+def _per_request(
+    gateway: Gateway,
+    times: int,
+    is_streamed: bool,
+    stores: bool = False,
+    script: Script = _ONE_DELTA,
+) -> float:
     before = _settled_cpu(gateway)
-    call(gateway, Script(deltas=1), times=times, is_streamed=is_streamed, stores=stores)
+    call(gateway, script, times=times, is_streamed=is_streamed, stores=stores)
     return (_settled_cpu(gateway) - before) / times * 1e3
 
 

@@ -1,4 +1,4 @@
-"""LiteLLM's own environment. In ours, its hundred pins would bind every other dependency."""
+"""The peers with an environment of their own, whose pins would otherwise bind ours."""
 
 from __future__ import annotations
 
@@ -8,7 +8,11 @@ from pathlib import Path
 
 from benchmarks import BenchmarkError
 
-VERSION = "1.108.22"
+PACKAGES = {
+    "LiteLLM": "litellm[proxy]==1.108.22",
+    "switchyard": "nemo-switchyard==0.3.0",
+    "codex-relay": "codex-relay==0.5.8",
+}
 OFFLINE = {
     "LITELLM_TELEMETRY_DISABLED": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -22,12 +26,12 @@ OFFLINE = {
 }
 
 
-def install(folder: Path) -> Path:
+def install(name: str, folder: Path) -> Path:
     """Bring the environment in `folder` up to date, and return its interpreter."""
     python = folder.resolve() / "bin" / "python"
     if not python.exists():
         _uv("venv", "--python", sys.executable, str(folder))
-    _uv("pip", "install", "--python", str(python), f"litellm[proxy]=={VERSION}")
+    _uv("pip", "install", "--python", str(python), PACKAGES[name])
     return python
 
 
@@ -36,5 +40,5 @@ def _uv(*arguments: str) -> None:
         subprocess.run(["uv", "--quiet", *arguments], check=True)
     except (OSError, subprocess.CalledProcessError) as error:
         raise BenchmarkError(
-            f"uv could not install LiteLLM: {error}. Pass --no-litellm to leave it out."
+            f"uv could not install a peer: {error}. Pass --no-litellm or --no-compiled."
         ) from error

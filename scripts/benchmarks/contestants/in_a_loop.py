@@ -1,0 +1,74 @@
+"""One contestant's tool loop. For each line of stdin, it prints what each turn cost."""
+
+from __future__ import annotations
+
+import gc
+import json
+import sys
+from functools import partial
+from importlib import import_module
+from time import process_time
+
+from benchmarks.history import TOOL, one_round
+from benchmarks.script import KEY, MODEL
+
+RESULT = one_round(0).result
+Marks = list[tuple[float, int]]
+"""At the start of each turn, and at the end: the CPU time, and the bytes of the last request."""
+
+
+def with_turnwire(url: str, prompt: str, turns: int, *, websocket: bool) -> Marks:
+    from turnwire import Client, RunState, tool
+
+    @tool(name=TOOL)
+    def read(path: str, first_line: int, why: str) -> str:
+        return RESULT
+
+    def mark(state: RunState) -> None:
+        marks.append((process_time(), state.reply.usage.input_tokens if state.reply else 0))
+
+    marks: Marks = []
+    with Client(base_url=url, api_key=KEY, model=MODEL, websocket=websocket) as client:
+        result = client.run(prompt, tools=[read], max_turns=turns, before_turn=mark)
+    return [*marks, (process_time(), result.reply.usage.input_tokens)]
+
+
+def with_openai(url: str, prompt: str, turns: int) -> Marks:
+    fields = {
+        "path": {"type": "string"},
+        "first_line": {"type": "integer"},
+        "why": {"type": "string"},
+    }
+    tools = [
+        {"type": "function", "name": TOOL, "parameters": {"type": "object", "properties": fields}}
+    ]
+    items: list[object] = [{"role": "user", "content": prompt}]
+    with import_module("openai").OpenAI(base_url=url, api_key=KEY) as client:
+        marks = [(process_time(), 0)]
+        for _ in range(turns):
+            response = client.responses.create(model=MODEL, input=items, tools=tools, store=False)
+            items += [item.to_dict() for item in response.output]  # cheaper to resend than objects
+            for call in (item for item in response.output if item.type == "function_call"):
+                json.loads(call.arguments)
+                items.append(
+                    {"type": "function_call_output", "call_id": call.call_id, "output": RESULT}
+                )
+            marks.append((process_time(), response.usage.input_tokens))
+    return marks
+
+
+def main(variant: str) -> None:
+    run = (
+        with_openai
+        if variant == "openai"
+        else partial(with_turnwire, websocket=variant == "websocket")
+    )
+    for line in sys.stdin:
+        url, turns = json.loads(line)
+        run(url, "Loop turns=3.", 3)
+        gc.collect()
+        print(json.dumps(run(url, f"Loop turns={turns}.", turns)), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
