@@ -4,13 +4,18 @@
 #
 #     PATH="$(scripts/ci/install_tools.sh):$PATH"
 #
-# It needs micromamba for Valkey, and npm for Codex.
+# It needs micromamba for Valkey, and npm for Codex and the JavaScript clients.
 set -euo pipefail
 
 CODEX_VERSION=0.177.3
+JS_CLIENTS=(
+    ai@7.1.5 @ai-sdk/openai@4.0.133 zod@4.6.7
+    openai-6@npm:openai@6.49.0 openai-7@npm:openai@7.79.0
+)
 tools="${XDG_CACHE_HOME:-$HOME/.cache}/turnwire-ci"
 valkey="$tools/valkey"
 codex="$tools/codex-$CODEX_VERSION"
+clients="$tools/js-clients-$(cksum <<<"${JS_CLIENTS[*]}" | cut -d' ' -f1)"
 
 need() {
     command -v "$1" >/dev/null || { echo "$1 is needed to install $2. Install it first." >&2; exit 1; }
@@ -27,8 +32,17 @@ if ! "$codex/node_modules/.bin/codex" --version >/dev/null 2>&1; then
     need npm Codex
     npm install --prefix "$codex" --no-audit --no-fund "@openai/codex@$CODEX_VERSION" >&2
 fi
+if [[ ! -x "$clients/bin/node-with-clients" ]]; then
+    need npm "the JavaScript clients"
+    npm install --prefix "$clients" --no-audit --no-fund --ignore-scripts "${JS_CLIENTS[@]}" >&2
+    # It runs the module on its standard input, where these packages can be imported.
+    mkdir -p "$clients/bin"
+    printf '#!/bin/sh\ncd "$(dirname "$0")/.." && exec node --input-type=module - "$@"\n' \
+        >"$clients/bin/node-with-clients"
+    chmod +x "$clients/bin/node-with-clients"
+fi
 
 # Only the server is linked, so that the environment's own openssl and the like stay off PATH.
 mkdir -p "$tools/bin"
 ln -sf "$valkey/bin/valkey-server" "$tools/bin/valkey-server"
-echo "$tools/bin:$codex/node_modules/.bin"
+echo "$tools/bin:$codex/node_modules/.bin:$clients/bin"

@@ -75,6 +75,31 @@ def redis_url(tmp_path_factory):
         yield url
 
 
+@pytest.fixture(params=["sqlite", "redis"])
+def store(request, settings):
+    return settings["store"] if request.param == "sqlite" else request.getfixturevalue("redis_url")
+
+
+@pytest.fixture
+def database(tmp_path):
+    return tmp_path / "state.sqlite3"
+
+
+@pytest.fixture(params=["blocking", "streamed", "websocket"])
+def ask(request, stack):
+    """Get a response from a gateway by each way there is. A gateway keeps its one socket."""
+    sockets = {}
+
+    def ask(gateway, *arguments, **fields):
+        if request.param != "websocket":
+            return gateway.final(request.param == "streamed", *arguments, **fields)
+        if gateway not in sockets:
+            sockets[gateway] = stack.enter_context(gateway.socket())
+        return sockets[gateway].final(*arguments, **fields)
+
+    return ask
+
+
 @pytest.fixture(params=[False, True], ids=["blocking", "streamed"])
 def stream(request):
     return request.param

@@ -114,10 +114,10 @@ def test_the_upstreams_address_and_key_never_reach_a_client(over, door):
         (Reject(400, words, code=url.host, param=words), 400),
         (Reject(401, words), 502),
         (Reject(403, words, code="insufficient_quota"), 502),
-        (Reject(404, words), 502),
+        (Reject(404, words), 424),
         (Reject(429, words), 429),
         (Reject(500, words), 502),
-        (RawResponse("", status=307, headers={"location": str(url)}), 502),
+        (RawResponse("", status=307, headers={"location": str(url)}), 424),
         (Fail("Half an answer", code="invalid_prompt", message=words), 200),
     ]:
         gateway.upstream.add(step)

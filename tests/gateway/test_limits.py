@@ -1,10 +1,12 @@
 """Each stated limit, and requests that are malformed in any way."""
 
 import copy
+import gzip
 import json
 import random
 import socket
 import threading
+import tracemalloc
 
 import pytest
 
@@ -21,6 +23,13 @@ from tests.support.gateway import (
     wait_until,
 )
 from turnwire.gateway import takes
+
+try:
+    from compression import zstd
+except ImportError:
+    from backports import zstd
+
+PACKERS = {"gzip": gzip.compress, "zstd": zstd.compress}
 
 
 @pytest.mark.parametrize("door", DOORS)
@@ -105,7 +114,7 @@ def test_what_is_not_a_json_object_is_a_400(recording, door):
         b'{"top_p": NaN}',
     ]:
         error_of(gateway.http.post(door, content=body), 400)
-    error_of(gateway.http.post(door, content=b"x", headers={"content-encoding": "gzip"}), 415)
+    error_of(gateway.http.post(door, content=b"x", headers={"content-encoding": "br"}), 415)
 
 
 FORMAT = {"name": "n", "schema": {"type": "object"}, "strict": False}
@@ -235,3 +244,31 @@ def test_no_malformed_request_draws_a_500(over, recording, door, model):
             assert error_of(response, response.status_code)["message"]
         statuses.add(response.status_code)
     assert statuses >= {200, 400}
+
+
+@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize("encoding", PACKERS)
+def test_a_compressed_body_is_read(recording, door, encoding):
+    gateway, pack, headers = recording(), PACKERS[encoding], {"content-encoding": encoding}
+    body = json.dumps(question(door, "Hé " * 1000)).encode()
+    for packed in (pack(body), pack(body[:50]) + pack(body[50:])):
+        assert gateway.http.post(door, content=packed, headers=headers).status_code == 200
+    assert [request.text for request in gateway.asked] == ["Hé " * 1000] * 2
+    for broken in (body, pack(body)[:-5], pack(body) + b"more"):
+        response = gateway.http.post(door, content=broken, headers=headers)
+        assert error_of(response, 400)["code"] == "invalid_encoding"
+
+
+@pytest.mark.parametrize("encoding", PACKERS)
+def test_the_limit_holds_for_the_unpacked_size(recording, encoding):
+    gateway, headers = recording(max_body_bytes=500_000), {"content-encoding": encoding}
+    packed = PACKERS[encoding](b" " * 2**20) * 200
+    assert len(packed) < 500_000
+    tracemalloc.start()
+    try:
+        response = gateway.http.post(RESPONSES, content=packed, headers=headers)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert error_of(response, 413)["code"] == "request_too_large"
+    assert peak < 20 * 2**20

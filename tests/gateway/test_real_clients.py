@@ -3,38 +3,30 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.support.gateway import CHAT, RESPONSES, TOKEN, TOOLS, program, user
+from tests.support.gateway import (
+    CHAT,
+    ENDINGS,
+    RESPONSES,
+    TOKEN,
+    TOOLS,
+    program,
+    result,
+    said,
+    user,
+)
 from turnwire import Client, Conversation, tool
 from turnwire.testing import Call, Cut, Turn
 
 MODEL = "local-model"
 LOOK = Turn("Let me look.", reasoning="I should look.", calls=[Call("weather", {"city": "Oslo"})])
 LLAMA_URL = os.environ.get("TURNWIRE_TEST_LLAMA_URL")
-CODEX_CONFIG = """
-model = "my-agent"
-model_provider = "gw"
-approval_policy = "never"
-check_for_update_on_startup = false
-analytics.enabled = false
-feedback.enabled = false
-
-[features]
-plugins = false
-apps = false
-daemon_auto_start = false
-daemon_updates = false
-
-[model_providers.gw]
-name = "gw"
-base_url = "{url}"
-env_key = "GW_KEY"
-wire_api = "responses"
-"""
 
 
 def weather(city: str) -> str:
@@ -192,38 +184,66 @@ def test_our_own_client_finishes_a_tool_loop(gateway, stream, endpoint):
     assert result.text == "It is cold."
 
 
-@pytest.mark.slow
-def test_codex_runs_a_shell_command(over, tmp_path):
-    codex = program("codex")
-    run = Turn(
-        reasoning="I should run it.", calls=[Call("exec_command", {"cmd": "expr 6 '*' 7007"})]
-    )
-    gateway = over(run, "It is done.", fake={"chat_only": True, "dialect": "deepseek"})
-    home, project = tmp_path / "codex", tmp_path / "project"
-    for folder in (home, project):
-        folder.mkdir()
-    (home / "config.toml").write_text(CODEX_CONFIG.format(url=gateway.url))
-    flags = ["--strict-config", "--skip-git-repo-check", "--ephemeral", "-s", "read-only", "--json"]
+def test_the_official_client_finishes_a_tool_loop_on_a_websocket(openai, gateway):
+    def turn(**fields):
+        connection.response.create(model=MODEL, tools=TOOLS[RESPONSES], store=False, **fields)
+        return next(event.response for event in connection if event.type in ENDINGS)
+
+    client = openai.OpenAI(base_url=gateway.url, api_key=TOKEN)
+    with client, client.responses.connect() as connection:
+        first = turn(input="Oslo?")
+        answer = [result(first.output[-1].call_id, weather("Oslo"))]
+        assert turn(input=answer, previous_response_id=first.id).output_text == "It is cold."
+
+
+def test_the_official_client_compacts(openai, over):
+    gateway = over("It was cold.", "Still cold.")
+    with openai.OpenAI(base_url=gateway.url, api_key=TOKEN) as client:
+        compacted = client.responses.compact(model=MODEL, input=[user("Oslo?"), said("3 °C")])
+        client.responses.create(model=MODEL, input=[*compacted.output, user("And now?")])
+    assert "It was cold." in json.dumps(gateway.upstream.requests[-1].body)
+
+
+def run_javascript(gateway, script, *arguments):
+    """Give a script the gateway's URL and token in the variables that its client reads."""
     done = subprocess.run(
-        [codex, "exec", *flags, "-C", project, "run it"],
-        env={"PATH": os.environ["PATH"], "HOME": home, "CODEX_HOME": home, "GW_KEY": TOKEN},
-        stdin=subprocess.DEVNULL,
+        [program("node-with-clients"), *arguments],
+        input=(Path(__file__).parent / "clients" / script).read_text("utf-8"),
+        env={"PATH": os.environ["PATH"], "OPENAI_BASE_URL": gateway.url, "OPENAI_API_KEY": TOKEN},
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         timeout=100,
     )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "It is done." in done.stdout
-    _, last = gateway.upstream.requests
-    *_, said, result = last.body["messages"]
-    assert said["reasoning_content"] == "I should run it."
-    assert "42042" in result["content"]
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(done.stdout)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", ["generateText", "streamText"])
+def test_vercel_ai_finishes_a_tool_loop(gateway, function):
+    assert run_javascript(gateway, "vercel.mjs", function) == ["Let me look.", "It is cold."]
+    assert gateway.upstream.requests[-1].body["messages"][1]["content"] == "Let me look."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("package", ["openai-6", "openai-7"])
+def test_npm_openai_streams_a_tool_loop_with_heartbeats_inside_every_item(over, package):
+    slow = {"chat_only": True, "dialect": "deepseek", "pace": 0.06}
+    gateway = over(LOOK, "It is cold.", fake=slow, heartbeat=0.02)
+    seen = run_javascript(gateway, "openai.mjs", package)
+    assert seen.pop("heartbeats") > 10
+    assert seen == {
+        "reasoning": "I should look.",
+        "snapshots": ["Let me look.", "It is cold."],
+        "text": "It is cold.",
+    }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("format", "passes"), [("open-responses", 12), ("openai-chat", 8)])
-def test_llm_comply_finds_no_failure(over, format, passes):
+def test_llm_comply_finds_no_failure(over, format, passes, caplog):
     pytest.importorskip("llm_comply")
+    caplog.set_level("INFO", "turnwire.gateway")
 
     def respond(request):
         tools, last = request.body.get("tools"), request.body["messages"][-1]
@@ -237,6 +257,12 @@ def test_llm_comply_finds_no_failure(over, format, passes):
     done = subprocess.run([*command, *flags], capture_output=True, text=True, timeout=100)
     summary = json.loads(done.stdout)["summary"]
     assert (summary["passed"], summary["failed"], summary["skipped"]) == (passes, 0, 1), done.stdout
+    if format == "open-responses":
+        # These two also pass on a 404, and only warn of a wrong answer.
+        results = json.loads(done.stdout)["results"]
+        compactions = [entry for entry in results if entry["id"].startswith("compact-")]
+        assert [bool(e.get("errors") or e.get("warnings")) for e in compactions] == [False, False]
+        assert re.findall(r"/compact status=(\d+)", caplog.text) in (["200", "400"], ["400", "200"])
 
 
 @pytest.mark.llama

@@ -9,6 +9,7 @@ import sys
 
 import aiohttp
 import pytest
+from websockets.exceptions import ConnectionClosed
 
 from tests.support.gateway import (
     CHAT,
@@ -17,6 +18,7 @@ from tests.support.gateway import (
     TOKEN,
     as_process,
     bearer,
+    check_events,
     check_stream,
     question,
     read_events,
@@ -134,12 +136,44 @@ def test_sigterm_lets_a_running_stream_finish(serve, tmp_path):
     assert gateway.process.wait(30) == 0
 
 
+def close_code(peer):
+    with pytest.raises(ConnectionClosed) as closed:
+        peer.event()
+    return closed.value.rcvd.code
+
+
+def test_a_shutdown_lets_a_sockets_turn_finish_and_closes_an_idle_one(serve, tmp_path):
+    gateway = serve("waits")
+    with gateway.socket() as busy, gateway.socket() as idle:
+        busy.send()
+        first = busy.event()
+        gateway.process.terminate()
+        assert close_code(idle) == 1012
+        (tmp_path / "go").touch()
+        assert text_of(check_events([first, *busy.rest()])) == "Begun. Ended."
+        assert close_code(busy) == 1012
+    assert gateway.process.wait(30) == 0
+    assert "Traceback" not in gateway.output()
+
+
+def test_a_frame_over_the_limit_is_an_error_and_one_far_over_it_closes_the_socket(serve, tmp_path):
+    (tmp_path / "g.toml").write_text("gateway.limits.max_body_bytes = 1000")
+    with serve("history", "--config", "g.toml").socket() as peer:
+        assert peer.error("x" * 2**20) == (413, "request_too_large")
+        # The head of a masked text frame of 1 GiB is enough.
+        peer.connection.socket.sendall(b"\x81\xff" + (2**30).to_bytes(8) + bytes(4))
+        assert close_code(peer) == 1009
+
+
 def test_a_stream_that_outlasts_the_limit_is_failed(serve, tmp_path):
     (tmp_path / "g.toml").write_text("gateway.http.shutdown_timeout = 1")
     gateway = serve("waits", "--config", "g.toml")
-    with gateway.stream() as response:
+    with gateway.stream() as response, gateway.socket() as connection:
+        connection.send()
+        first = connection.event()
         gateway.process.terminate()
         error = check_stream(read_events(response.read().decode()))["error"]
+        assert check_events([first, *connection.rest()])["error"] == error
     assert "shutting down" in error["message"]
     assert gateway.process.wait(30) == 0
     assert "Traceback" not in gateway.output()

@@ -141,17 +141,16 @@ def test_the_app_works_mounted_where_it_has_no_lifespan(settings, stream):
         assert (text_of(second), text_of(gateway.ok(CHAT))) == ("two", "Hello")
 
 
-@pytest.mark.parametrize("ws", ["none", "websockets-sansio"])
-def test_a_websocket_upgrade_is_a_426(settings, ws):
-    if ws != "none":
-        pytest.importorskip("websockets")
-    with in_thread(create_app(**settings, agent=echo), ws=ws) as gateway:
+def test_a_server_without_websockets_answers_an_upgrade_with_426(settings):
+    with in_thread(create_app(**settings, agent=echo), ws="none") as gateway:
         error_of(gateway.http.get(RESPONSES, headers=UPGRADE), 426)
+        behind_a_proxy = {"sec-websocket-key": UPGRADE["sec-websocket-key"]}
+        error_of(gateway.http.get(RESPONSES, headers=behind_a_proxy), 426)
 
 
 def test_other_routes_and_methods_get_the_same_form_of_error(start):
     gateway = start(agent=echo)
-    error_of(gateway.post("/responses/compact"), 404)
+    error_of(gateway.post("/responses/input_tokens"), 404)
     error_of(gateway.http.get(RESPONSES), 405)
 
 

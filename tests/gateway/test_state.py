@@ -26,16 +26,6 @@ SAMPLE = Path(__file__).parents[1] / "samples" / "gateway-store-v1.sql"
 THOUGHT = Reasoning(text="Hm.", item={"role": "assistant", "reasoning_content": "Hm."})
 
 
-@pytest.fixture(params=["sqlite", "redis"])
-def store(request, settings):
-    return settings["store"] if request.param == "sqlite" else request.getfixturevalue("redis_url")
-
-
-@pytest.fixture
-def database(tmp_path):
-    return tmp_path / "state.sqlite3"
-
-
 def query(database, statement):
     with closing(sqlite3.connect(database)) as connection, connection:
         return connection.execute(statement).fetchall()
@@ -128,14 +118,15 @@ def test_a_chain_takes_space_in_proportion_to_its_length(recording, database):
     for _ in range(20):
         id = gateway.ok(text="x" * 1000, previous_response_id=id)["id"]
     [(count, largest)] = query(database, "SELECT count(*), max(length(value)) FROM records")
-    assert (count, largest < 1500) == (20, True)
+    assert (count, largest < 1500) == (20 * 4, True)
 
 
 def test_expired_records_are_deleted(recording, database):
     recording(store_ttl=0.001).ok()
     time.sleep(0.01)
-    recording().ok()
-    assert query(database, "SELECT count(*) FROM records") == [(1,)]
+    id = recording().ok()["id"]
+    rows = query(database, "SELECT key || CAST(value AS TEXT) FROM records")
+    assert {id in text for [text] in rows} == {True}
 
 
 def test_the_default_store_is_in_the_data_folder_for_its_owner_alone(
@@ -184,14 +175,26 @@ def test_a_database_that_is_not_understood_is_left_alone(recording, database, st
     assert database.read_bytes() == before
 
 
-def test_a_version_1_store_still_opens(recording, database):
+def copy_to_redis(database, url):
+    """Lay the same records out as version 1 did there."""
+    import redis
+
+    with redis.Redis.from_url(url) as client:
+        for key, parent, value in query(database, "SELECT key, parent, value FROM records"):
+            client.hset(f"turnwire:1:{key}", mapping={"value": value, "parent": parent or ""})
+        client.set("turnwire:1:seal", query(database, "SELECT value FROM secrets")[0][0])
+
+
+def test_a_version_1_store_still_opens(recording, database, store):
     sample = SAMPLE.read_text(encoding="utf-8")
     with closing(sqlite3.connect(database)) as connection:
         connection.executescript(sample)
+    if store.startswith("redis"):
+        copy_to_redis(database, store := f"{store}/1")
     notes = dict(
         line[3:].split(" = ") for line in sample.splitlines() if line[:3] == "-- " and " = " in line
     )
-    gateway = recording(takes(images=True), tokens={"sample": notes["token"]})
+    gateway = recording(takes(images=True), tokens={"sample": notes["token"]}, store=store)
     gateway.http.headers.update(bearer(notes["token"]))
 
     gateway.ok(previous_response_id=notes["response"])
@@ -222,3 +225,12 @@ def test_a_version_1_store_still_opens(recording, database):
     ]
     gateway.ok(CHAT, messages=[{"role": "assistant", "tool_calls": calls}, user("More")])
     assert gateway.asked[2].history[0].parts[0].item == thought.item
+
+    with gateway.socket(notes["token"]) as socket:
+        socket.final(previous_response_id=notes["response"])
+    assert gateway.asked[3].history == gateway.asked[0].history
+
+    path = f"/responses/{notes['response']}"
+    error_of(gateway.http.get(path), 404)  # Its ids, status and usage were not kept.
+    assert gateway.http.delete(path).json()["deleted"]
+    error_of(gateway.post(previous_response_id=notes["response"]), 404)

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 import uvicorn
+from websockets.sync.client import connect
 
 TOKEN = "alice-0123456789abcdef"
 OTHER_TOKEN = "bob-0123456789abcdef"
@@ -32,6 +33,7 @@ TOOLS = {
     RESPONSES: [{"type": "function", **WEATHER}],
     CHAT: [{"type": "function", "function": WEATHER}],
 }
+ENDINGS = {"response.completed", "response.incomplete", "response.failed", "error"}
 SERVE = [sys.executable, "-c", "from turnwire._cli import main; main()", "serve"]
 
 
@@ -42,6 +44,18 @@ def bearer(token):
 def question(door, text="Hello", **fields):
     asked = {"input": text} if door == RESPONSES else {"messages": [user(text)]}
     return {"model": "local-model", **asked, **fields}
+
+
+def result(call_id, output="3 °C"):
+    return {"type": "function_call_output", "call_id": call_id, "output": output}
+
+
+def said(content):
+    return {"role": "assistant", "content": content}
+
+
+def kinds(response):
+    return [item["type"] for item in response["output"]]
 
 
 def user(content):
@@ -73,11 +87,51 @@ class Gateway:
     def stream(self, door=RESPONSES, text="Hello", **fields):
         return self.http.stream("POST", door, json=question(door, text, stream=True, **fields))
 
+    @contextmanager
+    def socket(self, token=TOKEN, headers=None):
+        url = self.url.replace("http", "ws", 1) + RESPONSES
+        headers = bearer(token) | (headers or {})
+        with connect(url, additional_headers=headers, max_size=None, proxy=None) as connection:
+            yield Socket(connection)
+
     def final(self, stream, *arguments, **fields):
         """The response object, by either way of asking for it."""
         if not stream:
             return self.ok(RESPONSES, *arguments, **fields)
         return check_stream(self.events(RESPONSES, *arguments, **fields))
+
+
+class Socket:
+    """A client of one WebSocket."""
+
+    def __init__(self, connection):
+        self.connection = connection
+
+    def send(self, text="Hello", **fields):
+        frame = {"type": "response.create", **question(RESPONSES, text, **fields)}
+        self.connection.send(json.dumps(frame))
+
+    def event(self):
+        return json.loads(self.connection.recv(30))
+
+    def rest(self):
+        """The events up to the end of a turn."""
+        events = [self.event()]
+        while events[-1]["type"] not in ENDINGS:
+            events.append(self.event())
+        return events
+
+    def events(self, *arguments, **fields):
+        self.send(*arguments, **fields)
+        return self.rest()
+
+    def final(self, *arguments, **fields):
+        return check_events(self.events(*arguments, **fields))
+
+    def error(self, *arguments, **fields):
+        """The status and code of a turn that is refused."""
+        [event] = self.events(*arguments, **fields)
+        return event["status"], event["error"]["code"]
 
 
 def read_events(text):
@@ -93,9 +147,12 @@ def read_events(text):
 
 
 def check_stream(events):
+    assert events[-1] == "[DONE]"
+    return check_events(events[:-1])
+
+
+def check_events(events):
     """Assert the standard's rules of order, and return the last response."""
-    *events, done = events
-    assert done == "[DONE]"
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
     assert [event["type"] for event in events[:2]] == ["response.created", "response.in_progress"]
     items, current, deltas, parts = [], None, {}, set()
@@ -161,7 +218,7 @@ def wait_until(condition, timeout=30):
 def in_thread(app, path="/v1", **config):
     listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    config = {"log_config": None, "ws": "none", "timeout_graceful_shutdown": 1, **config}
+    config = {"log_config": None, "timeout_graceful_shutdown": 1, **config}
     server = uvicorn.Server(uvicorn.Config(app, access_log=False, **config))
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     gateway = Gateway(f"http://127.0.0.1:{listener.getsockname()[1]}{path}")

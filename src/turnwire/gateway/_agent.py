@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.messages import Message, ToolResult, UserMessage, text_of
@@ -25,6 +25,7 @@ class AgentRequest:
         tools: The client's tools. Yield a `ToolCall` to have the client run one.
         options: The client's other wishes, such as `output_schema`, as options of a `Client`.
         session_key: 32 hex digits that are the same for each request of one session and token.
+        is_compaction: `message` asks for a summary of the rest, and the answer is that summary.
     """
 
     model: str
@@ -35,6 +36,7 @@ class AgentRequest:
     tools: tuple[ToolSpec, ...] = ()
     options: Options = field(default_factory=Options)
     session_key: str = ""
+    is_compaction: bool = False
 
     @property
     def text(self) -> str:
@@ -48,19 +50,29 @@ A = TypeVar("A", bound=Agent)
 _MARK = "_turnwire_takes"
 
 
-def takes(*, images: bool = False, files: bool = False) -> Callable[[A], A]:
-    """Declare what an agent takes beside text: `@takes(images=True)`. The rest is refused."""
+class Taken(NamedTuple):
+    images: bool = False
+    files: bool = False
+    compaction: bool = False
+
+
+def takes(
+    *, images: bool = False, files: bool = False, compaction: bool = False
+) -> Callable[[A], A]:
+    """Declare what an agent takes beside text: `@takes(images=True)`. The rest is refused.
+
+    With `compaction`, it is also asked to summarise: see `AgentRequest.is_compaction`.
+    """
 
     def mark(agent: A) -> A:
-        setattr(getattr(agent, "__func__", agent), _MARK, (images, files))
+        setattr(getattr(agent, "__func__", agent), _MARK, Taken(images, files, compaction))
         return agent
 
     return mark
 
 
-def taken_by(agent: Agent) -> tuple[bool, bool]:
-    """Return whether an agent takes images, and whether it takes files."""
+def taken_by(agent: Agent) -> Taken:
     for holder in (agent, getattr(agent, "func", None), type(agent).__call__):
-        if marked := getattr(holder, _MARK, None):
-            return marked[0], marked[1]
-    return False, False
+        if isinstance(marked := getattr(holder, _MARK, None), Taken):
+            return marked
+    return Taken()

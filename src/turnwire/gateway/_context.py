@@ -1,9 +1,11 @@
-"""One HTTP request from first to last, and its one line in the log."""
+"""One request, or one turn on a WebSocket, from first to last, and its one line in the log."""
 
 from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Mapping
+from hashlib import sha256
 from time import monotonic
 
 from turnwire._client.memory import BoundedSet
@@ -15,17 +17,23 @@ from turnwire.gateway._failure import Failure, internal
 
 log = logging.getLogger("turnwire.gateway")
 
+SESSION_HEADER = "x-turnwire-session-key"
+DRAIN = "turnwire.drain"
+"""The type of the ASGI message by which `serve` asks a WebSocket to end after its running turn."""
+
 
 def new_id(prefix: str) -> str:
     return prefix + os.urandom(16).hex()
 
 
 class RequestContext:
-    def __init__(self, method: str, route: str) -> None:
+    def __init__(self, method: str, request_headers: Mapping[str, str]) -> None:
         self.id = new_id("req_")
         self.started = monotonic()
         self.method = method
-        self.route = route
+        self.request_headers = request_headers
+        self.route = "-"
+        """A template, since the path is the client's own text, which stays out of the log."""
         self.caller: Caller | None = None
         self.model: str | None = None
         self.status: int | None = None
@@ -34,16 +42,37 @@ class RequestContext:
         self.notices: list[Notice] = []
         self._cause: str | None = None
         self._headers = {"x-request-id": self.id}
+        self._new_session: str | None = None
+
+    @property
+    def scope(self) -> str:
+        assert self.caller is not None, "the route needs a token"
+        return self.caller.scope
+
+    def turn(self) -> RequestContext:
+        """Return the context of one more request on this WebSocket."""
+        turn = RequestContext(self.method, self.request_headers)
+        turn.route, turn.caller, turn._new_session = self.route, self.caller, self._new_session
+        return turn
+
+    def session_key(self, user: str | None) -> str:
+        """Go by the header, or else by `user`, or else start a session and tell the client."""
+        session = self.request_headers.get(SESSION_HEADER)
+        if not session and not user:
+            session = self._new_session = self._new_session or new_id("")
+            self._headers[SESSION_HEADER] = session
+        source = f"key {session}" if session else f"user {user}"
+        return sha256(f"{self.scope} {source}".encode()).hexdigest()[:32]
 
     def notice(self, code: str, what: str, why: str, remedy: str) -> None:
         self.notices.append(Notice(code=code, what=what, why=why, remedy=remedy))
 
-    def add_header(self, name: str, value: str) -> None:
-        self._headers[name] = value
+    def drop_parameter(self, name: str, why: str) -> None:
+        self.notice("parameter_dropped", f"{name} was left out", why, "There is nothing to do.")
 
     def headers(self) -> dict[str, str]:
         if self.notices:
-            return {**self._headers, "x-turnwire-notices": self._notice_codes()}
+            return {**self._headers, "x-turnwire-notices": self.notice_codes()}
         return self._headers
 
     def failure_of(self, error: Exception) -> Failure:
@@ -60,9 +89,9 @@ class RequestContext:
         self._headers |= failure.headers
 
     def report(self, explained: BoundedSet) -> None:
-        """Write the line. Each cause of a notice is spelt out the first time that it occurs."""
+        """Write the line. Each notice is spelt out the first time that it occurs."""
         for notice in self.notices[:20]:
-            if explained.add(hash((notice.code, notice.why))):
+            if explained.add(hash(notice)):
                 log.warning("%s [%s]", notice, notice.code)
         if not log.isEnabledFor(logging.INFO):
             return
@@ -77,10 +106,10 @@ class RequestContext:
         if usage := self.usage:
             line += f" input_tokens={usage.input_tokens} output_tokens={usage.output_tokens}"
         if self.notices:
-            line += f" notices={self._notice_codes()}"
+            line += f" notices={self.notice_codes()}"
         if self._cause:
             line += f" cause={self._cause!r}"
         log.info("%s", line)
 
-    def _notice_codes(self) -> str:
+    def notice_codes(self) -> str:
         return ",".join(dict.fromkeys(notice.code for notice in self.notices))

@@ -8,7 +8,10 @@ from typing import Literal
 from turnwire._vocabulary.errors import ConfigError
 
 _EXTRAS = {
-    "gateway": ("The gateway", ("starlette", "uvicorn", "cryptography", "platformdirs")),
+    "gateway": (
+        "The gateway",
+        ("starlette", "uvicorn", "cryptography", "platformdirs", "websockets"),
+    ),
     "redis": ("A Redis store", ("redis",)),
 }
 

@@ -34,5 +34,10 @@ class Failure(Exception):
         return {"error": error}
 
 
+def shutting_down() -> Failure:
+    message = "The gateway is shutting down. Try again."
+    return Failure(503, "server_error", message, retry_after=1, cause="shutdown")
+
+
 def internal() -> Failure:
     return Failure(500, "server_error", "The request failed. The gateway's log has the cause.")

@@ -1,38 +1,24 @@
-"""What a frontend, or door, is: a route that reads one wire form and writes it back."""
+"""What a frontend, or door, is: routes that read one wire form and write it back."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from turnwire._vocabulary.events import Event
 from turnwire._vocabulary.messages import StopReason
 from turnwire._vocabulary.reply import Reply
-from turnwire.gateway._context import RequestContext
+from turnwire.gateway._backends import Events
 from turnwire.gateway._failure import Failure
-from turnwire.gateway._policy import Policy
-from turnwire.gateway._request import Request
-from turnwire.gateway._settings import Settings
-from turnwire.gateway._store.state import State
 
 FRONTENDS = {
     "responses": "turnwire.gateway._responses",
     "chat_completions": "turnwire.gateway._chat",
 }
-"""By its switch, the package of each. It has `open_frontend`, and is imported only if it is on."""
-
-
-@dataclass(frozen=True, slots=True)
-class Services:
-    settings: Settings
-    policy: Policy
-    state: State
+"""By its switch, the package of each. It is imported only if it is on, for `open_frontend`."""
 
 
 class Writer(Protocol):
-    """Writes one answer: as `whole`, or else as a stream whose bytes gather in `out`."""
-
-    out: bytearray
+    """Writes one answer: as `whole`, or else as events into its sink."""
 
     async def whole(self, reply: Reply) -> object: ...
 
@@ -47,12 +33,13 @@ class Writer(Protocol):
     def fail(self, failure: Failure) -> None: ...
 
 
-class Frontend(Protocol):
-    path: str
+class Turn(NamedTuple):
+    """One request that is ready to be answered. Nothing happens until `events` is read."""
 
-    async def read(
-        self, body: bytes, scope: str, context: RequestContext
-    ) -> tuple[Request, Writer]: ...
+    events: Events
+    writer: Writer
+    is_stream: bool
+    id: str
 
 
 def cut_short(reply: Reply) -> Literal["max_output_tokens", "content_filter", "unknown"] | None:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from hashlib import sha256
+from dataclasses import replace
+from typing import cast
 
+from turnwire._endpoints.from_wire import WireFault
+from turnwire._vocabulary.options import Options
 from turnwire.gateway._backends import Backend, Events
-from turnwire.gateway._context import RequestContext, new_id
+from turnwire.gateway._backends.summary import Summary
+from turnwire.gateway._context import RequestContext
 from turnwire.gateway._failure import Failure
-from turnwire.gateway._request import Request
+from turnwire.gateway._forbidden_calls import without_forbidden_calls
+from turnwire.gateway._request import Request, Toolset
 
-SESSION_HEADER = "x-turnwire-session-key"
+_FOR_SUMMARY = ("effort", "service_tier", "prompt_cache_key")
 
 
 class Handler:
@@ -18,19 +23,37 @@ class Handler:
         self._backend = backend
         self._models = dict.fromkeys(allowed_models)
 
-    def handle(
-        self, request: Request, scope: str, session: str | None, context: RequestContext
-    ) -> Events:
+    def admit(self, request: Request, context: RequestContext) -> None:
+        """Check the model and find the session. This comes before anything else is asked."""
         context.model = request.model
         if self._models and request.model not in self._models:
-            message = f"There is no model {request.model!r} here. GET /v1/models lists them."
-            raise Failure(404, "model_not_found", message, param="model")
-        if not session and not request.user:
-            session = new_id("")
-            context.add_header(SESSION_HEADER, session)
-        source = f"key {session}" if session else f"user {request.user}"
-        session_key = sha256(f"{scope} {source}".encode()).hexdigest()[:32]
-        return self._backend.answer(request, session_key, context)
+            raise no_such_model(request.model)
+        request.session_key = context.session_key(request.user)
+
+    def answer(self, request: Request, context: RequestContext) -> Events:
+        events = self._backend.answer(request, context)
+        if request.tools.forbids_some:
+            return without_forbidden_calls(events, request.tools, context)
+        return events
+
+    def check_summarises(self, at: str) -> None:
+        if not self._backend.takes.compaction:
+            message = "This agent does not summarise, so nothing can be compacted."
+            raise WireFault(at, message, "compaction_not_supported")
+
+    async def summarise(self, request: Request, context: RequestContext) -> Summary:
+        """The client's tools, and its wishes for an answer's form, are not for the summary."""
+        options = cast("Options", {k: v for k, v in request.options.items() if k in _FOR_SUMMARY})
+        plain = replace(request, stream=False, tools=Toolset(), options=options, json_mode=False)
+        return await self._backend.summarise(plain, context)
 
     async def models(self) -> list[str]:
         return list(self._models) or await self._backend.models()
+
+    async def close(self) -> None:
+        await self._backend.close()
+
+
+def no_such_model(name: str) -> Failure:
+    message = f"There is no model {name[:512]!r} here. GET /v1/models lists them."
+    return Failure(404, "model_not_found", message, param="model")

@@ -8,6 +8,7 @@ from typing import Literal
 from turnwire._endpoints.from_wire import Attachments, WireFault
 from turnwire._vocabulary import media_types
 from turnwire._vocabulary.errors import ConfigError
+from turnwire.gateway._agent import Taken
 from turnwire.gateway._settings import Settings
 
 _HOST = r"(?P<host>[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::(?P<port>[0-9]{1,5}))?"
@@ -29,10 +30,10 @@ _URL_KEYS = frozenset({"server_url", "image_url", "file_url"})
 
 
 class Policy(Attachments):
-    def __init__(self, settings: Settings, *, takes_images: bool, takes_files: bool) -> None:
+    def __init__(self, settings: Settings, takes: Taken) -> None:
         self.hosted_tools = frozenset(settings["allow_hosted_tools"])
         self._allows_ids = settings["allow_upstream_ids"]
-        self._takes = {"images": takes_images, "files": takes_files}
+        self._takes = {"images": takes.images, "files": takes.files}
         self._hosts = frozenset(host.strip().lower() for host in settings["allow_hosts"])
         for host in self._hosts:
             if not re.fullmatch(_HOST, host):

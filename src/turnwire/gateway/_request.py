@@ -11,6 +11,7 @@ from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.errors import ToolDefinitionError
 from turnwire._vocabulary.messages import Message
 from turnwire._vocabulary.options import Options
+from turnwire._vocabulary.parts import Part, ToolCall
 from turnwire._vocabulary.tools import ToolSpec
 
 _RANGES = {
@@ -29,7 +30,33 @@ class Toolset:
         self.hosted: list[JsonObject] = []
         self.choice: Literal["auto", "none", "required"] | ToolSpec | None = None
         self.hosted_choice: JsonObject | None = None
+        self.allowed: frozenset[str] | None = None
+        """The names in `allowed_tools`."""
+        self.search: ToolSpec | None = None
+        """The one of `own` that stands in for a `tool_search` that the client runs."""
         self._names: set[tuple[str | None, str]] = set()
+
+    @property
+    def forbids_some(self) -> bool:
+        return self.allowed is not None or self.choice not in (None, "auto", "required")
+
+    def forbids(self, part: Part) -> bool:
+        if not isinstance(part, ToolCall):
+            return False
+        if isinstance(self.choice, ToolSpec):
+            return part.name != self.choice.name
+        return self.choice == "none" or (self.allowed is not None and part.name not in self.allowed)
+
+    def usable(self) -> list[ToolSpec]:
+        return [spec for spec in self.own if self.allowed is None or spec.name in self.allowed]
+
+    def include(self, other: Toolset) -> None:
+        """Add the tools that are not here yet."""
+        for spec in other.own:
+            if (spec.namespace, spec.name) not in self._names:
+                self.add(spec, "")
+                self.search = spec if spec is other.search else self.search
+        self.hosted += [tool for tool in other.hosted if tool not in self.hosted]
 
     def add(self, spec: ToolSpec, at: str) -> None:
         if (spec.namespace, spec.name) in self._names:
@@ -42,7 +69,7 @@ class Toolset:
             raise WireFault(
                 "tool_choice", 'tool_choice must be "auto", "none", "required" or a tool.'
             )
-        if mode == "required" and not (self.own or self.hosted):
+        if mode == "required" and not (self.usable() or self.hosted):
             raise WireFault("tool_choice", 'tool_choice is "required", but no tool can be used.')
         self.choice = mode
 
@@ -52,10 +79,8 @@ class Toolset:
         self.choice = min(named, key=lambda spec: spec.namespace is not None)
 
     def restrict(self, names: Collection[str], mode: object) -> None:
-        """Few servers have `allowed_tools`, and leaving the others out has the same effect."""
         self._require(names)
-        allowed = set(names)
-        self.own = [spec for spec in self.own if spec.name in allowed]
+        self.allowed = frozenset(names)
         self.hosted = []
         self.choose(mode)
 
@@ -79,6 +104,7 @@ class Request:
     options: Options = field(default_factory=Options)
     json_mode: bool = False
     safety_identifier: str | None = None
+    session_key: str = ""
 
 
 def model_name(model: str | None) -> str:

@@ -20,11 +20,12 @@ from turnwire._vocabulary.errors import ConfigError
 from turnwire.gateway._app import Gateway
 from turnwire.gateway._context import log
 from turnwire.gateway._failure import Failure
-from turnwire.gateway._protocol import DecliningHttp2
+from turnwire.gateway._protocol import DecliningHttp2, DrainingWebSocket
 from turnwire.gateway._settings import ServeSettings
 
 _BACKLOG = 4096
 _EXIT_SECONDS = 2
+_FRAME_MARGIN = 8 * 1024 * 1024
 
 
 def serve(settings: ServeSettings, announce: Callable[[str], None]) -> None:
@@ -41,7 +42,11 @@ def serve(settings: ServeSettings, announce: Callable[[str], None]) -> None:
         workers=settings["workers"],
         interface="asgi3",
         http=DecliningHttp2,
-        ws="none",
+        ws=DrainingWebSocket,
+        # Up to here a frame that is too large gets an error event. Beyond, the close code 1009.
+        ws_max_size=settings["max_body_bytes"] + _FRAME_MARGIN,
+        ws_ping_timeout=120,
+        ws_per_message_deflate=False,
         lifespan="on",
         log_config=None,
         access_log=False,
@@ -104,11 +109,11 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 async def _check_store(gateway: Gateway) -> None:
     try:
-        await gateway.state.seal_key()
+        await gateway.runtime.state.seal_key()
     except Failure as failure:
         raise ConfigError(f"{failure.cause} Mend it, or choose another with --store.") from None
     finally:
-        await gateway.state.close()
+        await gateway.runtime.state.close()
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -30,12 +30,15 @@ class Settings(TypedDict, total=False):
         store: A `sqlite:///` or `redis://` URL. By default, a file in the user's data folder.
         store_ttl: Seconds for which state is kept after its last use.
         seal_key: The secret that seals reasoning. By default one is made and kept in the store.
-        reasoning_events: `"openai"` names them `response.reasoning_text.*`.
+        reasoning_events: `"openai"` names them `response.reasoning_text.*`. By default, only
+            the client that needs those names gets them.
         heartbeat: Seconds of quiet after which a stream gets a sign of life.
         max_depth: How deeply a request's JSON may nest.
         max_items: Input items, messages, parts or tools in one list.
         max_concurrent: Requests in progress in one process.
         max_chain: Responses in one chain of `previous_response_id`.
+        max_sockets: Open WebSockets in one process.
+        max_socket_seconds: How long a WebSocket takes new requests.
     """
 
     responses: bool
@@ -63,6 +66,8 @@ class Settings(TypedDict, total=False):
     max_items: _Count
     max_concurrent: _Count
     max_chain: _Count
+    max_sockets: _Count
+    max_socket_seconds: _Seconds
 
 
 class ServeSettings(Settings, total=False):
@@ -87,13 +92,14 @@ DEFAULTS: ServeSettings = {
     "allow_hosted_tools": (),
     "allow_upstream_ids": False,
     "store_ttl": 24 * 3600.0,
-    "reasoning_events": "standard",
     "heartbeat": 10.0,
     "max_body_bytes": 32 * 1024 * 1024,
     "max_depth": 100,
     "max_items": 10_000,
     "max_concurrent": 2_000,
     "max_chain": 1_000,
+    "max_sockets": 2_000,
+    "max_socket_seconds": 3600.0,
     "host": "127.0.0.1",
     "port": 8400,
     "workers": 1,
@@ -131,6 +137,8 @@ FILE_KEYS: Mapping[str, str] = {
     "gateway.limits.max_items": "max_items",
     "gateway.limits.max_concurrent": "max_concurrent",
     "gateway.limits.max_chain": "max_chain",
+    "gateway.limits.max_sockets": "max_sockets",
+    "gateway.limits.max_socket_seconds": "max_socket_seconds",
 }
 
 VARIABLES: Mapping[str, str] = {

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Protocol, TypeAlias
 
 from turnwire._vocabulary.errors import ConfigError
-from turnwire._vocabulary.events import Event
+from turnwire._vocabulary.events import Event, ReplyEnd
+from turnwire._vocabulary.reply import Reply
+from turnwire.gateway._agent import Taken
+from turnwire.gateway._backends.summary import Summary
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._request import Request
 from turnwire.gateway._settings import Settings
@@ -15,11 +19,12 @@ Events: TypeAlias = AsyncGenerator[Event, None]
 
 
 class Backend(Protocol):
-    takes_images: bool
-    takes_files: bool
+    takes: Taken
 
-    def answer(self, request: Request, session_key: str, context: RequestContext) -> Events:
+    def answer(self, request: Request, context: RequestContext) -> Events:
         """Yield the SDK's events, to a `ReplyEnd` or a `Failure`. Only a stream needs the rest."""
+
+    async def summarise(self, request: Request, context: RequestContext) -> Summary: ...
 
     async def models(self) -> list[str]: ...
 
@@ -41,7 +46,12 @@ def open_backend(settings: Settings) -> Backend:
     )
 
 
-def leave_out_hosted_tools(request: Request, context: RequestContext, why: str) -> None:
+async def last_reply(events: Events) -> Reply:
+    async with aclosing(events):
+        [reply] = [event.reply async for event in events if type(event) is ReplyEnd]
+    return reply
+
+
+def report_hosted_tools(request: Request, context: RequestContext, why: str) -> None:
     if request.tools.hosted:
-        request.tools.hosted, request.tools.hosted_choice = [], None
         context.notice("tool_dropped", "A hosted tool was left out", why, "There is nothing to do.")

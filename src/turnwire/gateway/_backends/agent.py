@@ -17,8 +17,9 @@ from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.messages import SystemMessage, ToolResult, UserMessage
 from turnwire._vocabulary.options import OutputSchema
 from turnwire.gateway._agent import Agent, AgentRequest, taken_by
-from turnwire.gateway._backends import Events, leave_out_hosted_tools
+from turnwire.gateway._backends import Events, last_reply, report_hosted_tools
 from turnwire.gateway._backends.agent_output import AgentOutput
+from turnwire.gateway._backends.summary import Summary, summary_of, with_instruction
 from turnwire.gateway._context import RequestContext, log
 from turnwire.gateway._failure import internal
 from turnwire.gateway._request import Request
@@ -30,7 +31,7 @@ class AgentBackend:
     def __init__(self, agent: Agent | str) -> None:
         self._agent = _load(agent) if isinstance(agent, str) else agent
         self._name: str = getattr(self._agent, "__name__", "agent")
-        self.takes_images, self.takes_files = taken_by(self._agent)
+        self.takes = taken_by(self._agent)
         self._is_async = any(
             inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
             for function in (self._agent, type(self._agent).__call__)
@@ -41,9 +42,15 @@ class AgentBackend:
             message = f"The agent {self._name!r} must be a function of one AgentRequest."
             raise ConfigError(message) from None
 
-    async def answer(self, request: Request, session_key: str, context: RequestContext) -> Events:
-        leave_out_hosted_tools(request, context, "an agent has none")
-        asked = _agent_request(request, session_key)
+    async def summarise(self, request: Request, context: RequestContext) -> Summary:
+        events = self.answer(with_instruction(request), context, is_compaction=True)
+        return summary_of(await last_reply(events))
+
+    async def answer(
+        self, request: Request, context: RequestContext, *, is_compaction: bool = False
+    ) -> Events:
+        report_hosted_tools(request, context, "an agent has none")
+        asked = _agent_request(request, is_compaction)
         output = AgentOutput(request.model, request.tools.own)
         try:
             async with aclosing(self._values(asked)) as values:
@@ -114,7 +121,7 @@ def _guarded(work: Callable[[], object]) -> object:
         raise RuntimeError("The agent raised StopIteration.") from error
 
 
-def _agent_request(request: Request, session_key: str) -> AgentRequest:
+def _agent_request(request: Request, is_compaction: bool) -> AgentRequest:
     prompts = [entry.text for entry in request.messages if isinstance(entry, SystemMessage)]
     system = "\n\n".join(filter(None, [request.instructions, *prompts]))
     messages = [entry for entry in request.messages if not isinstance(entry, SystemMessage)]
@@ -131,9 +138,10 @@ def _agent_request(request: Request, session_key: str) -> AgentRequest:
                 system=system,
                 history=tuple(messages[:position]),
                 conversation=Conversation(messages, system=system or None),
-                tools=tuple(request.tools.own),
+                tools=tuple(request.tools.usable()),
                 options=options,
-                session_key=session_key,
+                session_key=request.session_key,
+                is_compaction=is_compaction,
             )
     param = request.messages_param
     raise WireFault(param, f"{param} holds no user message or tool result to answer. Add one.")

@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import TYPE_CHECKING, cast
 
 from msgspec import Struct
 
 from turnwire._client.address import parse_address
 from turnwire._client.async_client import AsyncClient
 from turnwire._vocabulary.codec.wire import decode
-from turnwire._vocabulary.errors import ConfigError, ProtocolError, TurnwireError
+from turnwire._vocabulary.errors import APIError, ConfigError, ProtocolError, TurnwireError
 from turnwire._vocabulary.events import ReplyEnd
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import Endpoint
-from turnwire.gateway._backends import Events, leave_out_hosted_tools
-from turnwire.gateway._backends.upstream_errors import as_failure, unavailable
+from turnwire.gateway._agent import Taken
+from turnwire.gateway._backends import Events, last_reply
+from turnwire.gateway._backends.endpoint_memory import ChatOnlyModels
+from turnwire.gateway._backends.summary import Summary, summary_of, with_instruction
+from turnwire.gateway._backends.upstream_errors import (
+    NO_SUCH_ROUTE,
+    as_failure,
+    lacks_route,
+    unavailable,
+)
+from turnwire.gateway._backends.upstream_options import call_options
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._request import Request
 from turnwire.gateway._settings import Settings
-
-if TYPE_CHECKING:
-    from turnwire._vocabulary.tools import ToolSpec
 
 # One client serves all requests, and each request has a task, and so a context, of its own.
 _NOTICES: ContextVar[list[Notice]] = ContextVar("notices")
@@ -39,7 +45,7 @@ class _ModelList(Struct):
 
 
 class UpstreamBackend:
-    takes_images = takes_files = True
+    takes = Taken(images=True, files=True, compaction=True)
 
     def __init__(self, settings: Settings) -> None:
         parse_address(settings["upstream"], "The upstream")
@@ -61,20 +67,23 @@ class UpstreamBackend:
         except ConfigError:
             message = f"{setup.address.host} needs an API key. Set TURNWIRE_UPSTREAM_KEY."
             raise ConfigError(message) from None
+        self._is_auto = settings["upstream_endpoint"] == "auto"
+        self._chat_only = ChatOnlyModels()
         self._endpoint_of = lru_cache(256)(self._find_endpoint)
 
-    async def answer(self, request: Request, session_key: str, context: RequestContext) -> Events:
-        _NOTICES.set(context.notices)
-        try:
-            options = self._options(request, context)
-            if request.stream:
-                async with self._client.stream(request.messages, **options) as stream:
-                    async for event in stream:
-                        yield event
-            else:
-                yield ReplyEnd(await self._client.send(request.messages, **options))
-        except TurnwireError as error:
-            raise as_failure(error, self._address, request.messages_param) from None
+    async def answer(self, request: Request, context: RequestContext) -> Events:
+        for route in self._routes(request, context):
+            with route as options:
+                if request.stream:
+                    async with self._client.stream(request.messages, **options) as stream:
+                        async for event in stream:
+                            yield event
+                else:
+                    yield ReplyEnd(await self._client.send(request.messages, **options))
+                return
+
+    async def summarise(self, request: Request, context: RequestContext) -> Summary:
+        return summary_of(await last_reply(self.answer(with_instruction(request), context)))
 
     async def models(self) -> list[str]:
         import httpx
@@ -97,29 +106,36 @@ class UpstreamBackend:
     async def close(self) -> None:
         await self._client.aclose()
 
+    def _routes(
+        self, request: Request, context: RequestContext
+    ) -> Iterator[AbstractContextManager[Options]]:
+        """Yield a block for each endpoint to try. One that another may cure swallows its error."""
+        _NOTICES.set(context.notices)
+        model, noticed = request.model, len(context.notices)
+        missing: list[APIError] = []
+
+        @contextmanager
+        def attempt(endpoint: Endpoint) -> Iterator[Options]:
+            # On "auto", only OpenAI's own models go to Responses.
+            is_by_name = self._is_auto and endpoint == "responses"
+            options = call_options(request, endpoint, context, has_allowed_tools=is_by_name)
+            if endpoint != self._endpoint_of(model):
+                options["endpoint"] = endpoint
+            try:
+                yield options
+            except TurnwireError as error:
+                if isinstance(error, APIError) and error.status in NO_SUCH_ROUTE and is_by_name:
+                    missing.append(error)
+                    del context.notices[noticed:]
+                    return
+                if missing and lacks_route(error):
+                    error = missing[0]
+                raise as_failure(error, self._address, request.messages_param) from None
+            if missing:
+                self._chat_only.add(model)
+
+        yield attempt("chat" if model in self._chat_only else self._endpoint_of(model))
+        yield attempt("chat")
+
     def _find_endpoint(self, model: str) -> Endpoint:
         return self._client.explain(model=model).endpoint
-
-    def _options(self, request: Request, context: RequestContext) -> Options:
-        options: Options = {**request.options, "model": request.model}
-        tools, extra = request.tools, dict[str, object]()
-        if request.instructions:
-            options["system"] = request.instructions
-        if request.safety_identifier:
-            extra["safety_identifier"] = request.safety_identifier
-        if tools.hosted and self._endpoint_of(request.model) == "chat":
-            leave_out_hosted_tools(request, context, "Chat Completions has none")
-        if request.json_mode and self._endpoint_of(request.model) == "chat":
-            extra["response_format"] = {"type": "json_object"}
-        elif request.json_mode:
-            extra["text"] = {"format": {"type": "json_object"}}
-        if tools.own or tools.hosted:
-            options["tools"] = cast("Sequence[ToolSpec]", [*tools.own, *tools.hosted])
-            options["tool_choice"] = tools.choice
-            if tools.hosted_choice:
-                extra["tool_choice"] = tools.hosted_choice
-        else:  # Clients send it with every request, and its loss is not worth a notice.
-            options.pop("parallel_tool_calls", None)
-        if extra:
-            options["extra_body"] = extra
-        return options

@@ -24,6 +24,8 @@ _PRIVATE = (
     r"\b[a-z]{2,10}://[^\s'\"<>]+|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?|\[[0-9a-f]*:[0-9a-f:]+\](:\d+)?"
     r"|\b(org-|proj_|sk-)[\w*.-]{6,}"
 )
+NO_SUCH_ROUTE = (404, 405, 501)
+_POLICY_CODE = re.compile(r"[a-z_]{0,40}(policy|moderation|content_filter|safety)[a-z_]{0,40}")
 _SHARED_PARAMS = frozenset(
     {"model", "temperature", "top_p", "tools", "tool_choice", "service_tier", "parallel_tool_calls"}
 )
@@ -44,15 +46,26 @@ def as_failure(error: TurnwireError, address: Address, messages_param: str) -> F
     return failure
 
 
+def lacks_route(error: TurnwireError) -> bool:
+    return isinstance(error, APIError) and error.status in NO_SUCH_ROUTE and not _lacks_model(error)
+
+
 def unavailable(cause: str) -> Failure:
     return Failure(502, "server_error", "The upstream server failed. Try again.", cause=cause)
 
 
 def _failure(error: APIError, address: Address) -> Failure:
     wait = error.retry_after
+    if error.status == 403 and _POLICY_CODE.fullmatch(error.code or ""):
+        return _refusal(error, address)  # It is about the conversation, and clients match on it.
     if isinstance(error, AuthError) or error.status in (401, 403):
         message = "The upstream server refused the gateway's credentials. Tell its operator."
-        return Failure(502, "server_error", message)
+        return _for_the_operator(502, "server_error", message)
+    if _lacks_model(error):
+        return Failure(404, "model_not_found", _retold(error.message, address), param="model")
+    if lacks_route(error) or 300 <= (error.status or 0) < 400:
+        message = "The upstream server lacks the route that the gateway calls. Tell its operator."
+        return _for_the_operator(424, "upstream_unusable", message)
     if isinstance(error, ContextOverflowError):
         return _invalid(None, _retold(error.message, address), "context_length_exceeded")
     if isinstance(error, QuotaError):
@@ -64,9 +77,12 @@ def _failure(error: APIError, address: Address) -> Failure:
         message = f"The upstream's rate limit is reached. {advice}"
         return Failure(429, "rate_limit_exceeded", message, retry_after=wait)
     if isinstance(error, InvalidRequestError):
-        return _refusal(error, _retold(error.message, address), address)
+        return _refusal(error, address)
     if isinstance(error, CallTimeoutError):
         return Failure(504, "server_error", "The upstream server sent nothing in time. Try again.")
+    if not error.retryable:
+        message = "The gateway cannot use the upstream server or its answer. Tell its operator."
+        return _for_the_operator(424, "upstream_unusable", message)
     if isinstance(error, TruncatedStreamError):
         message = "The upstream server's answer broke off. Try again."
     elif isinstance(error, NetworkError):
@@ -76,12 +92,18 @@ def _failure(error: APIError, address: Address) -> Failure:
     return Failure(503 if error.status == 503 else 502, "server_error", message, retry_after=wait)
 
 
-def _refusal(error: InvalidRequestError, message: str, address: Address) -> Failure:
-    if error.status == 404 and "model" in f"{error.code} {error.message}".lower():
-        return Failure(404, "model_not_found", message, param="model")
-    if error.status in (404, 405):
-        message = "The upstream server lacks the route that the gateway calls. Tell its operator."
-        return Failure(502, "server_error", message)
+def _for_the_operator(status: int, code: str, message: str) -> Failure:
+    failure = Failure(status, code, message)
+    failure.type, failure.headers["x-should-retry"] = "server_error", "false"
+    return failure
+
+
+def _lacks_model(error: APIError) -> bool:
+    return error.status == 404 and "model" in f"{error.code} {error.message}".lower()
+
+
+def _refusal(error: APIError, address: Address) -> Failure:
+    message = _retold(error.message, address)
     code = error.code or ""
     is_plain = re.fullmatch(r"[a-z_]{1,64}", code) and _retold(code, address) == code
     # A path into the upstream's request would point at the wrong place in the client's.

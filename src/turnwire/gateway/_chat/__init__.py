@@ -2,36 +2,39 @@
 
 from __future__ import annotations
 
+from msgspec import Raw
+
 from turnwire._endpoints.from_wire import decode
 from turnwire.gateway._chat.memory import Memory
-from turnwire.gateway._chat.request import read_request
+from turnwire.gateway._chat.request import READ, read_request
 from turnwire.gateway._chat.writer import CompletionWriter
-from turnwire.gateway._context import RequestContext, log
-from turnwire.gateway._frontend import Frontend, Services, Writer
-from turnwire.gateway._request import Request
+from turnwire.gateway._context import log
+from turnwire.gateway._frontend import Turn
+from turnwire.gateway._http import send_turn
+from turnwire.gateway._parameters import report_unread
+from turnwire.gateway._routes import Inbound, Route
+from turnwire.gateway._sinks import SseSink
 from turnwire_schemas.chat.accept import CreateChatCompletionRequest
 
-
-class _ChatDoor:
-    path = "/v1/chat/completions"
-
-    def __init__(self, services: Services) -> None:
-        self._services = services
-
-    async def read(
-        self, body: bytes, scope: str, context: RequestContext
-    ) -> tuple[Request, Writer]:
-        wire = decode(body, CreateChatCompletionRequest)
-        request = read_request(wire, self._services, context)
-        memory = Memory(self._services.state, scope)
-        request.messages = await memory.restore(request.messages)
-        sends_usage = bool(wire.stream_options and wire.stream_options.include_usage)
-        return request, CompletionWriter(request.model, memory, sends_usage=sends_usage)
+_PATH = "/v1/chat/completions"
 
 
-def open_frontend(services: Services) -> Frontend:
+async def _create(inbound: Inbound) -> None:
+    runtime, context, body = inbound.runtime, inbound.context, await inbound.body()
+    wire = decode(body, CreateChatCompletionRequest)
+    request = read_request(wire, runtime, context)
+    report_unread(decode(body, dict[str, Raw]), READ, context)
+    runtime.handler.admit(request, context)
+    memory, sink = Memory(runtime.state, context.scope), SseSink(inbound.send, context)
+    request.messages = await memory.restore(request.messages)
+    sends_usage = bool(wire.stream_options and wire.stream_options.include_usage)
+    writer = CompletionWriter(request, memory, sink, sends_usage=sends_usage)
+    events = runtime.handler.answer(request, context)
+    await send_turn(inbound, Turn(events, writer, request.stream, writer.id), sink)
+
+
+def open_frontend() -> list[Route]:
     log.warning(
-        "The legacy Chat Completions route, %s, is on. Move its clients to /v1/responses.",
-        _ChatDoor.path,
+        "The legacy Chat Completions route, %s, is on. Move its clients to /v1/responses.", _PATH
     )
-    return _ChatDoor(services)
+    return [Route("POST", _PATH, _create)]

@@ -13,7 +13,8 @@ from dataclasses import replace
 from turnwire._vocabulary.messages import AssistantMessage, Message, ToolResult
 from turnwire._vocabulary.parts import Part, Reasoning, Text, ToolCall
 from turnwire._vocabulary.reply import Reply
-from turnwire.gateway._store.state import State
+from turnwire.gateway._store.interface import Record
+from turnwire.gateway._store.state import State, read_messages, write_messages
 
 _CALL_ID = re.compile("call_[0-9a-f]{32}")
 
@@ -32,7 +33,8 @@ class Memory:
         if not (ours := list(dict.fromkeys(filter(_CALL_ID.fullmatch, ids)))):
             return messages
         self._taken_ids.update(ids)
-        for id, [outline] in (await self._state.get(self._scope, ours)).items():
+        for id, value in (await self._state.get(self._scope, ours)).items():
+            [outline] = read_messages(value)
             assert isinstance(outline, AssistantMessage)
             self._outlines[id] = outline.parts
         return list(map(self._restored, messages))
@@ -49,7 +51,11 @@ class Memory:
                 outlines[-1].append(ToolCall(part.id, part.name, ""))
                 if len(outlines) < len(ids):
                     outlines.append([])
-        entries = {id: [AssistantMessage(*p)] for id, p in zip(ids, outlines, strict=False) if p}
+        entries = [
+            Record(id, write_messages([AssistantMessage(*parts)]))
+            for id, parts in zip(ids, outlines, strict=False)
+            if parts
+        ]
         if entries or self._outlines:
             await self._state.put(self._scope, entries, renew=list(self._outlines))
 

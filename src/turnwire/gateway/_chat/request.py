@@ -12,7 +12,6 @@ from turnwire._endpoints.from_wire import WireFault, decode, each, is_given, mem
 from turnwire._vocabulary.options import Options, OutputSchema
 from turnwire._vocabulary.tools import ToolSpec
 from turnwire.gateway._context import RequestContext
-from turnwire.gateway._frontend import Services
 from turnwire.gateway._request import (
     Request,
     Toolset,
@@ -21,26 +20,62 @@ from turnwire.gateway._request import (
     token_limit,
     tool_name,
 )
+from turnwire.gateway._runtime import Runtime
 from turnwire_schemas.chat import accept
+
+READ = {
+    "": {
+        "model",
+        "messages",
+        "stream",
+        "stream_options",
+        "user",
+        "safety_identifier",
+        "tools",
+        "tool_choice",
+        "parallel_tool_calls",
+        "response_format",
+        "temperature",
+        "top_p",
+        "presence_penalty",
+        "frequency_penalty",
+        "max_tokens",
+        "max_completion_tokens",
+        "reasoning_effort",
+        "verbosity",
+        "service_tier",
+        "prompt_cache_key",
+        "stop",
+        "logit_bias",
+        "seed",
+        "n",
+        "modalities",
+    },
+    "stream_options": {"include_usage"},
+}
+"""The parameters that are carried out. Any other is refused, or named in a notice."""
 
 
 def read_request(
-    wire: accept.CreateChatCompletionRequest, services: Services, context: RequestContext
+    wire: accept.CreateChatCompletionRequest, runtime: Runtime, context: RequestContext
 ) -> Request:
     model = model_name(wire.model)
-    _check_offered(wire, context)
+    _check_offered(wire)
     if not wire.messages:
         raise WireFault("messages", "messages is empty. Send at least one.")
+    reader = MessageReader(runtime.policy, runtime.settings["max_items"])
     request = Request(
         model=model,
         stream=bool(wire.stream),
         user=wire.user,
-        messages=MessageReader(services.policy, services.settings["max_items"]).read(wire.messages),
+        messages=reader.read(wire.messages),
         messages_param="messages",
-        tools=_tools(wire, services.settings["max_items"]),
+        tools=_tools(wire, runtime.settings["max_items"]),
         options=_options(wire),
         safety_identifier=wire.safety_identifier,
     )
+    for name in sorted(reader.unread):
+        context.drop_parameter(f"A message's {name}", "the gateway does not carry it")
     if is_given(wire.response_format):
         table = accept.CREATE_CHAT_COMPLETION_REQUEST_RESPONSE_FORMAT
         format = member(wire.response_format, table, "response_format")
@@ -56,24 +91,13 @@ def read_request(
     return request
 
 
-def _check_offered(wire: accept.CreateChatCompletionRequest, context: RequestContext) -> None:
+def _check_offered(wire: accept.CreateChatCompletionRequest) -> None:
     if wire.n not in (None, 1):
         raise unsupported("n", "The gateway gives one choice. Send a request for each.")
     if wire.audio or "audio" in (wire.modalities or ()):
         raise unsupported("audio" if wire.audio else "modalities", "The gateway gives only text.")
     if wire.functions:
         raise unsupported("functions", NO_FUNCTIONS)
-    for name, value in (
-        ("logprobs", wire.logprobs),
-        ("prediction", wire.prediction),
-        ("moderation", wire.moderation),
-        ("web_search_options", wire.web_search_options),
-    ):
-        if value:
-            why = "the gateway does not carry it"
-            context.notice(
-                "parameter_dropped", f"{name} was left out", why, "There is nothing to do."
-            )
 
 
 def _options(wire: accept.CreateChatCompletionRequest) -> Options:

@@ -6,14 +6,23 @@ from collections.abc import Iterator
 from time import time
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from turnwire._vocabulary.codec.json_text import dump_json
-from turnwire._vocabulary.events import ArgumentsDelta, Event, PartStart, RefusalDelta, TextDelta
-from turnwire._vocabulary.parts import Text, ToolCall
+from turnwire._vocabulary.events import (
+    ArgumentsDelta,
+    Event,
+    PartStart,
+    ReasoningDelta,
+    RefusalDelta,
+    TextDelta,
+)
+from turnwire._vocabulary.messages import text_of
+from turnwire._vocabulary.parts import Part, Reasoning, Text, ToolCall
 from turnwire._vocabulary.reply import Reply, Usage
 from turnwire.gateway._chat.memory import Memory
 from turnwire.gateway._context import new_id
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._frontend import cut_short
+from turnwire.gateway._request import Request
+from turnwire.gateway._sinks import Sink
 
 if TYPE_CHECKING:
     from turnwire_schemas.chat import emit
@@ -22,17 +31,21 @@ _Reason: TypeAlias = Literal["stop", "length", "tool_calls", "content_filter"]
 
 
 class CompletionWriter:
-    def __init__(self, model: str, memory: Memory, *, sends_usage: bool) -> None:
-        self.out = bytearray()
+    def __init__(self, request: Request, memory: Memory, sink: Sink, *, sends_usage: bool) -> None:
+        self.id = new_id("chatcmpl-")
+        self._sink = sink
+        self._wants_json = request.json_mode or "output_schema" in request.options
+        self._asides: set[int] = set()
+        self._last_thought: object = None
         self._memory = memory
         self._sends_usage = sends_usage
         self._call_ids: list[str] = []
         self._calls: dict[int, tuple[int, ToolCall]] = {}
         self._chunk: emit.CreateChatCompletionStreamResponse = {
-            "id": new_id("chatcmpl-"),
+            "id": self.id,
             "object": "chat.completion.chunk",
             "created": int(time()),
-            "model": model,
+            "model": request.model,
             "choices": [],
         }
         if sends_usage:
@@ -41,11 +54,15 @@ class CompletionWriter:
     async def whole(self, reply: Reply) -> emit.CreateChatCompletionResponse:
         calls = [_call(call, self._new_call_id()) for call in reply.tool_calls]
         await self._memory.keep(reply, self._call_ids)
+        parts = reply.message.parts
+        text = text_of(part for part in parts if not self._is_aside(part))
         message: emit.ChatCompletionResponseMessage = {
             "role": "assistant",
-            "content": reply.text or (None if calls or reply.refusal else ""),
+            "content": text or (None if calls or reply.refusal else ""),
             "refusal": reply.refusal,
         }
+        if thoughts := [thought for part in parts for thought in self._thoughts(part) if thought]:
+            message["reasoning_content"] = "\n\n".join(thoughts)
         if calls:
             message["tool_calls"] = calls
         if annotations := list(_annotations(reply)):
@@ -70,7 +87,12 @@ class CompletionWriter:
 
     def feed(self, event: Event) -> None:
         if isinstance(event, TextDelta):
-            self._write({"content": event.text})
+            if event.index in self._asides:
+                self._think(event.text, event.index)
+            else:
+                self._write({"content": event.text})
+        elif isinstance(event, ReasoningDelta):
+            self._think(event.text, (event.index, event.kind, event.section))
         elif isinstance(event, ArgumentsDelta):
             index, call = self._calls[event.index]
             if call.kind == "custom":
@@ -83,6 +105,8 @@ class CompletionWriter:
             self._write({"refusal": event.text})
         elif isinstance(event, PartStart) and isinstance(event.part, ToolCall):
             self._start_call(event.index, event.part)
+        elif isinstance(event, PartStart) and self._is_aside(event.part):
+            self._asides.add(event.index)
 
     async def finish(self, reply: Reply) -> None:
         await self._memory.keep(reply, self._call_ids)
@@ -91,12 +115,26 @@ class CompletionWriter:
         self._write({}, _finish_reason(reply))
         if self._sends_usage:
             self._chunk["choices"], self._chunk["usage"] = [], _usage(reply.usage)
-            self.out += b"data: %b\n\n" % dump_json(self._chunk)
-        self.out += b"data: [DONE]\n\n"
+            self._sink.write(self._chunk)
+        self._sink.end()
 
     def fail(self, failure: Failure) -> None:
         # No [DONE] follows, so that a client that overlooks the error still sees no clean end.
-        self.out += b"data: %b\n\n" % dump_json(failure.body())
+        self._sink.write(failure.body())
+
+    def _is_aside(self, part: Part) -> bool:
+        """Chat has one text, and a comment before the JSON that was asked for would spoil it."""
+        return self._wants_json and isinstance(part, Text) and part.phase == "commentary"
+
+    def _thoughts(self, part: Part) -> tuple[str, ...]:
+        if isinstance(part, Reasoning):
+            return (part.text, *part.summary)
+        return (text_of([part]),) if self._is_aside(part) else ()
+
+    def _think(self, text: str, paragraph: object) -> None:
+        gap = "" if self._last_thought in (None, paragraph) else "\n\n"
+        self._last_thought = paragraph
+        self._write({"reasoning_content": gap + text})
 
     def _new_call_id(self) -> str:
         """Upstream ids such as `call_0` collide, and reasoning is stored under this one."""
@@ -119,7 +157,7 @@ class CompletionWriter:
     ) -> None:
         chunk = self._chunk
         chunk["choices"] = [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": reason}]
-        self.out += b"data: %b\n\n" % dump_json(chunk)
+        self._sink.write(chunk)
 
 
 def _call(call: ToolCall, id: str) -> emit.ChatCompletionMessageToolCallsItem:

@@ -2,42 +2,34 @@
 
 from __future__ import annotations
 
-from turnwire._endpoints.from_wire import decode
-from turnwire.gateway._context import RequestContext
-from turnwire.gateway._frontend import Frontend, Services, Writer
-from turnwire.gateway._request import Request
-from turnwire.gateway._responses.chain import Chain
-from turnwire.gateway._responses.request import read_request
-from turnwire.gateway._responses.resource import first_resource
-from turnwire.gateway._responses.sealing import Seal
-from turnwire.gateway._responses.writer import ResponseWriter
-from turnwire_schemas.open_responses.accept import CreateResponseBody
+from turnwire.gateway._http import send_result, send_turn
+from turnwire.gateway._responses import stored_routes
+from turnwire.gateway._responses.compaction import Compactor
+from turnwire.gateway._responses.intake import take_in
+from turnwire.gateway._responses.turn import open_turn
+from turnwire.gateway._responses.websocket import serve_socket
+from turnwire.gateway._routes import Inbound, Route
+from turnwire.gateway._sinks import SseSink
 
 
-class _ResponsesDoor:
-    path = "/v1/responses"
-
-    def __init__(self, services: Services) -> None:
-        self._services = services
-
-    async def read(
-        self, body: bytes, scope: str, context: RequestContext
-    ) -> tuple[Request, Writer]:
-        services = self._services
-        wire = decode(body, CreateResponseBody)
-        seal = Seal(await services.state.seal_key(), scope)
-        request = read_request(wire, services, seal, context)
-        chain = Chain(services, scope, request.messages)
-        if wire.previous_response_id:
-            request.messages = await chain.follow(wire.previous_response_id) + request.messages
-        return request, ResponseWriter(
-            first_resource(wire, request),
-            chain,
-            seal,
-            uses_openai_names=services.settings["reasoning_events"] == "openai",
-            has_hosted_tools=bool(request.tools.hosted),
-        )
+async def _create(inbound: Inbound) -> None:
+    sink = SseSink(inbound.send, inbound.context)
+    turn = await open_turn(await inbound.body(), inbound.runtime, inbound.context, sink)
+    await send_turn(inbound, turn, sink)
 
 
-def open_frontend(services: Services) -> Frontend:
-    return _ResponsesDoor(services)
+async def _compact(inbound: Inbound) -> None:
+    runtime, context = inbound.runtime, inbound.context
+    intake = await take_in(await inbound.body(), runtime, context)
+    if intake.request.stream:
+        context.drop_parameter("stream", "this route answers whole")
+    await send_result(inbound, Compactor(intake, runtime.handler, context, "input").resource())
+
+
+def open_frontend() -> list[Route]:
+    return [
+        Route("POST", "/v1/responses", _create),
+        Route("WEBSOCKET", "/v1/responses", serve_socket),
+        Route("POST", "/v1/responses/compact", _compact),
+        *stored_routes.ROUTES,
+    ]

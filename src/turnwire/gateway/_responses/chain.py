@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Sequence
 
 from turnwire._endpoints.from_wire import WireFault
-from turnwire._vocabulary.messages import AssistantMessage, Message
+from turnwire._vocabulary.messages import Message
 from turnwire.gateway._failure import Failure
-from turnwire.gateway._frontend import Services
-from turnwire.gateway._store.state import read_messages
+from turnwire.gateway._responses.archive import RESPONSE_ID
+from turnwire.gateway._responses.socket_memory import Lane
+from turnwire.gateway._runtime import Runtime
+from turnwire.gateway._store.interface import Record
+from turnwire.gateway._store.state import read_messages, write_messages
 
 _PARAM = "previous_response_id"
-_RESPONSE_ID = re.compile("resp_[0-9a-f]{32}")
 
 
 class Chain:
-    def __init__(self, services: Services, scope: str, new_input: list[Message]) -> None:
-        self._services = services
+    """On a WebSocket, the records that may not be stored are the connection's, in `lane`."""
+
+    def __init__(self, runtime: Runtime, scope: str, lane: Lane | None) -> None:
+        self._runtime = runtime
         self._scope = scope
-        self._input = new_input
-        self._earlier: list[str] = []
+        self._lane = lane
+        self._parent: str | None = None
+        self._stored: list[str] = []
+        self._unstored: list[Record] = []
 
     async def follow(self, id: str) -> list[Message]:
         """Return all the input and output up to and including that response."""
-        settings, state = self._services.settings, self._services.state
+        settings = self._runtime.settings
         limit, size = settings["max_chain"], settings["max_body_bytes"]
-        records = await state.chain(self._scope, id, limit) if _RESPONSE_ID.fullmatch(id) else []
+        records = await self._walk(id, limit) if RESPONSE_ID.fullmatch(id) else []
         if len(records) >= limit or sum(len(record.value) for record in records) > size:
             message = (
                 f"A chain holds at most {limit} responses and {size} bytes. Start another, with "
@@ -37,12 +43,40 @@ class Chain:
                 f"The previous response {id[:64]!r} was not found. It has expired, or was not "
                 "stored for this token. Send the whole conversation instead."
             )
-            raise Failure(404, "previous_response_not_found", message, param=_PARAM)
-        self._earlier = [record.key for record in records]
+            status = 404 if self._lane is None else 400
+            raise Failure(status, "previous_response_not_found", message, param=_PARAM)
+        self._parent = id
         return [message for record in reversed(records) for message in read_messages(record.value)]
 
-    async def extend(self, id: str, output: AssistantMessage) -> None:
+    @property
+    def may_be_stored(self) -> bool:
+        """What follows from a response that was not stored could give its content away."""
+        return not self._unstored
+
+    def restart(self) -> None:
+        """Make the next record the first."""
+        self._parent, self._stored, self._unstored = None, [], []
+
+    async def store(
+        self, id: str, messages: Sequence[Message], beside: Sequence[Record], renew: Sequence[str]
+    ) -> None:
         """Store a response. Those before it must now last as long as it does."""
-        parent = self._earlier[0] if self._earlier else None
-        entry = {id: [*self._input, output]}
-        await self._services.state.put(self._scope, entry, parent=parent, renew=self._earlier)
+        records = [Record(id, write_messages(messages), self._parent), *beside]
+        await self._runtime.state.put(self._scope, records, renew=[*self._stored, *renew])
+        if self._lane is not None:
+            self._lane.keep([])
+
+    def remember(self, id: str, messages: Sequence[Message]) -> None:
+        """Let the connection, and nothing else, continue a response."""
+        if self._lane is not None:
+            record = Record(id, write_messages(messages), self._parent)
+            self._lane.keep([record, *self._unstored])
+
+    async def _walk(self, id: str, limit: int) -> list[Record]:
+        following: str | None = id
+        while following and self._lane and (held := self._lane.find(following)):
+            self._unstored.append(held)
+            following = held.parent
+        stored = await self._runtime.state.chain(self._scope, following, limit) if following else []
+        self._stored = [record.key for record in stored]
+        return [*self._unstored, *stored]

@@ -6,12 +6,16 @@ import re
 
 from msgspec import Raw
 
-from turnwire._endpoints.from_wire import decode, unknown_tag
+from turnwire._endpoints.from_wire import WireFault, decode, missing, unknown_tag
 from turnwire._endpoints.responses.from_wire import ItemReader
-from turnwire._vocabulary.parts import Reasoning
+from turnwire._vocabulary.codec.json_text import dump_json
+from turnwire._vocabulary.messages import ToolResult, UserMessage
+from turnwire._vocabulary.parts import Reasoning, ToolCall
 from turnwire.gateway._context import RequestContext
-from turnwire.gateway._frontend import Services
+from turnwire.gateway._responses import extensions
 from turnwire.gateway._responses.sealing import Seal
+from turnwire.gateway._responses.tools import TOOL_SEARCH, ToolReader, declaration
+from turnwire.gateway._runtime import Runtime
 from turnwire_schemas.open_responses import accept
 
 _HOSTED_ITEM = re.compile(r"(mcp)_\w+|(\w+?)(?:_call_output|_call|_output)|[\w.-]+:[\w.-]+")
@@ -19,11 +23,33 @@ _HOSTED_ITEM = re.compile(r"(mcp)_\w+|(\w+?)(?:_call_output|_call|_output)|[\w.-
 
 
 class InputReader(ItemReader):
-    def __init__(self, services: Services, seal: Seal, context: RequestContext) -> None:
-        super().__init__(services.policy, services.settings["max_items"])
-        self._policy = services.policy
+    def __init__(self, runtime: Runtime, seal: Seal, context: RequestContext) -> None:
+        super().__init__(runtime.policy, runtime.settings["max_items"])
+        self._runtime = runtime
+        self._policy = runtime.policy
         self._seal = seal
         self._context = context
+        self.trigger_at: str | None = None
+
+    def read_kind(self, kind: str, raw: Raw, at: str) -> None:
+        match kind:
+            case "function_call_output" | "custom_tool_call_output":
+                self._read_output(kind, raw, at)
+            case "additional_tools":
+                self._declare(raw, at)
+            case "compaction":
+                self._read_compaction(decode(raw, accept.CompactionSummaryItemParam, at), at)
+            case "compaction_trigger":
+                self.trigger_at = self.trigger_at or at
+            case "agent_message":
+                self._read_agent_message(decode(raw, extensions.AgentMessage, at))
+            case "tool_search_call" if extensions.is_run_by_client(raw, at):
+                call = decode(raw, extensions.ToolSearchCall, at)
+                self.add(ToolCall(call.call_id, TOOL_SEARCH, dump_json(call.arguments).decode()))
+            case "tool_search_output" if extensions.is_run_by_client(raw, at):
+                self._read_found_tools(raw, at)
+            case _:
+                super().read_kind(kind, raw, at)
 
     def unseal(self, item: accept.ReasoningItemParam, raw: Raw, at: str) -> Reasoning | None:
         part = self._seal.unseal(item.encrypted_content or "")
@@ -34,8 +60,6 @@ class InputReader(ItemReader):
         return part
 
     def read_opaque(self, kind: str, raw: Raw, at: str) -> None:
-        if kind == "compaction":
-            return self._leave_out(kind, "this gateway did not make it")
         found = _HOSTED_ITEM.fullmatch(kind) if len(kind) <= 64 else None
         if found is None:
             raise unknown_tag(at, "type", kind, {"message": None, **accept.ITEM_PARAM})
@@ -43,8 +67,40 @@ class InputReader(ItemReader):
         if any(f"{tool}_".startswith(f"{family}_") for tool in self._policy.hosted_tools):
             return super().read_opaque(kind, raw, at)
         self._policy.check_raw(decode(raw, dict[str, object], at), at, is_sent=False)
-        return self._leave_out(kind, "its tool is not in gateway.allow.hosted_tools")
+        what, why = f"A {kind!r} item was left out", "its tool is not in gateway.allow.hosted_tools"
+        return self._context.notice("item_dropped", what, why, "There is nothing to do.")
 
-    def _leave_out(self, kind: str, why: str) -> None:
-        what = f"A {kind!r} item was left out"
-        self._context.notice("item_dropped", what, why, "There is nothing to do.")
+    def _read_output(self, kind: str, raw: Raw, at: str) -> None:
+        answering = decode(raw, extensions.Answering, at)
+        if answering.call_id is not None:
+            return super().read_kind(kind, raw, at)
+        # Codex starts a scheduled turn like this. Servers take a result only after its call.
+        parts = self.result_parts(decode(raw, extensions.Output, at).output, f"{at}.output")
+        return self.add(UserMessage(f"[Output of {answering.name or 'a tool'}]\n", *parts))
+
+    def _read_compaction(self, item: accept.CompactionSummaryItemParam, at: str) -> None:
+        if (compacted := self._seal.unseal_compacted(item.encrypted_content)) is None:
+            # To leave it out would be to forget the conversation in silence.
+            message = f"{at} was not sealed here for this token. Send the history that it replaced."
+            raise WireFault(f"{at}.encrypted_content", message, "invalid_encrypted_content")
+        self.add(compacted)
+
+    def _read_agent_message(self, item: extensions.AgentMessage) -> None:
+        # Codex calls a model's own words encrypted, since OpenAI's are. Ours never were.
+        text = "\n".join(part.text or part.encrypted_content or "" for part in item.content)
+        route = f"from {item.author or 'another agent'} to {item.recipient or 'you'}"
+        self.add(UserMessage(f"[Message {route}]\n{text}"))
+
+    def _read_found_tools(self, raw: Raw, at: str) -> None:
+        if (call_id := decode(raw, extensions.Answering, at).call_id) is None:
+            raise missing(f"{at}.call_id")
+        names = ", ".join(self._declare(raw, at))
+        found = f"These tools can now be called: {names}." if names else "No tool was found."
+        self.add(ToolResult(call_id, found))
+
+    def _declare(self, raw: Raw, at: str) -> list[str]:
+        """Keep an item's tools in the history, since a chain sends them only once."""
+        reader = ToolReader(self._runtime)
+        reader.read(decode(raw, extensions.ToolList, at).tools, f"{at}.tools")
+        self.add(declaration(decode(raw, dict[str, object], at)["tools"]))
+        return [".".join(filter(None, (spec.namespace, spec.name))) for spec in reader.tools.own]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias, cast
 
-from turnwire._vocabulary.codec.json_text import dump_json
 from turnwire._vocabulary.events import ArgumentsDelta, ReasoningDelta, RefusalDelta, TextDelta
 from turnwire._vocabulary.parts import Part, Reasoning, Refusal, Text, ToolCall
-from turnwire.gateway._responses.output_items import content_part, item_id
+from turnwire.gateway._responses.output_items import OutputItems, content_part
+from turnwire.gateway._sinks import Sink
 
 if TYPE_CHECKING:
     from turnwire_schemas.open_responses import emit
@@ -22,10 +22,10 @@ _OPENAI_NAMES = {
 
 
 class Frames:
-    """Numbers events, and writes them as SSE. Whoever makes an event leaves its number at 0."""
+    """Numbers events, and hands them to the sink. Whoever makes one leaves its number at 0."""
 
-    def __init__(self, *, uses_openai_names: bool) -> None:
-        self.out = bytearray()
+    def __init__(self, sink: Sink, *, uses_openai_names: bool) -> None:
+        self.sink = sink
         self._names = _OPENAI_NAMES if uses_openai_names else {}
         self._count = 0
 
@@ -35,14 +35,14 @@ class Frames:
         name: str = event["type"]
         if name in self._names:
             name = cast("dict[str, object]", event)["type"] = self._names[name]
-        self.out += b"event: %b\ndata: %b\n\n" % (name.encode(), dump_json(event))
+        self.sink.write(event, name)
 
 
 class ItemEvents:
     """As it stands, for an item that has no events of its own, such as a hosted tool's."""
 
-    def __init__(self, part: Part, position: int, frames: Frames) -> None:
-        self.id = item_id(part)
+    def __init__(self, part: Part, id: str, position: int, frames: Frames) -> None:
+        self.id = id
         self.position = position
         self._part = part
         self._write = frames.write
@@ -52,7 +52,7 @@ class ItemEvents:
         pass
 
     def add(self, delta: Delta) -> None:
-        pass
+        self._pieces.append(delta.text)
 
     def end(self, part: Part) -> None:
         pass
@@ -296,5 +296,6 @@ _BY_PART: dict[type[Part], type[ItemEvents]] = {
 }
 
 
-def item_events(part: Part, position: int, frames: Frames) -> ItemEvents:
-    return _BY_PART.get(type(part), ItemEvents)(part, position, frames)
+def item_events(part: Part, position: int, frames: Frames, items: OutputItems) -> ItemEvents:
+    kind = ItemEvents if items.is_search(part) else _BY_PART.get(type(part), ItemEvents)
+    return kind(part, items.new_id(part), position, frames)

@@ -4,42 +4,59 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
+from turnwire._vocabulary.codec.json_text import is_json_object, parse_object
 from turnwire._vocabulary.parts import OpaqueItem, Part, Reasoning, Refusal, Text, ToolCall
 from turnwire.gateway._context import new_id
+from turnwire.gateway._request import Toolset
+from turnwire.gateway._responses.compacted import is_compaction
 from turnwire.gateway._responses.sealing import Seal
 
 if TYPE_CHECKING:
     from turnwire_schemas.open_responses import emit
 
 
-def item_id(part: Part) -> str:
-    if isinstance(part, ToolCall):
-        return new_id("ctc_" if part.kind == "custom" else "fc_")
-    return new_id("rs_" if isinstance(part, Reasoning) else "msg_")
+class OutputItems:
+    """Knows which parts one client is shown, and in what form."""
 
+    def __init__(self, seal: Seal, tools: Toolset) -> None:
+        self._seal = seal
+        self._tools = tools
 
-def output_item(part: Part, id: str, status: emit.MessageStatus, seal: Seal) -> emit.ItemField:
-    """An item that is in progress has no content yet."""
-    is_new = status == "in_progress"
-    if isinstance(part, Text | Refusal):
-        message: emit.Message = {
-            "type": "message",
-            "id": id,
-            "status": status,
-            "role": "assistant",
-            "content": [] if is_new else [content_part(part)],
-        }
-        if isinstance(part, Text) and part.phase in ("commentary", "final_answer"):
-            message["phase"] = "commentary" if part.phase == "commentary" else "final_answer"
-        return message
-    if isinstance(part, ToolCall):
-        return _call(part, id, status)
-    if isinstance(part, Reasoning):
-        if is_new:
-            return {"type": "reasoning", "id": id, "summary": [], "content": []}
-        return _reasoning(part, id, seal)
-    assert isinstance(part, OpaqueItem), "a reply holds no other part"
-    return cast("emit.ItemField", part.item)
+    def shows(self, part: Part) -> bool:
+        """An item outside the standard goes only to a client that asked for such a tool."""
+        return bool(self._tools.hosted) or not isinstance(part, OpaqueItem) or is_compaction(part)
+
+    def is_search(self, part: Part) -> bool:
+        search = self._tools.search
+        return (
+            search is not None
+            and isinstance(part, ToolCall)
+            and (part.namespace, part.name) == (None, search.name)
+        )
+
+    def new_id(self, part: Part) -> str:
+        if isinstance(part, ToolCall):
+            prefix = "ctc_" if part.kind == "custom" else "fc_"
+            return new_id("tsc_" if self.is_search(part) else prefix)
+        return new_id("rs_" if isinstance(part, Reasoning) else "msg_")
+
+    def added(self, part: Part, id: str) -> emit.ItemField:
+        """Return an item that has no content yet."""
+        if isinstance(part, Text | Refusal):
+            return {**_message(part, id, "in_progress"), "content": []}
+        return self.item(Reasoning() if isinstance(part, Reasoning) else part, id, "in_progress")
+
+    def item(self, part: Part, id: str, status: emit.MessageStatus) -> emit.ItemField:
+        if isinstance(part, Text | Refusal):
+            return _message(part, id, status)
+        if isinstance(part, ToolCall):
+            return _search(part, id, status) if self.is_search(part) else _call(part, id, status)
+        if isinstance(part, Reasoning):
+            if status == "in_progress":
+                return {"content": [], **_reasoning(part, id)}
+            return {**_reasoning(part, id), "encrypted_content": self._seal.seal(part)}
+        assert isinstance(part, OpaqueItem), "a reply holds no other part"
+        return cast("emit.ItemField", part.item)
 
 
 def content_part(part: Text | Refusal) -> emit.OutputTextContent | emit.RefusalContent:
@@ -57,6 +74,26 @@ def content_part(part: Text | Refusal) -> emit.OutputTextContent | emit.RefusalC
         if citation.url
     ]
     return {"type": "output_text", "text": part.text, "annotations": annotations, "logprobs": []}
+
+
+def _message(part: Text | Refusal, id: str, status: emit.MessageStatus) -> emit.Message:
+    message: emit.Message = {
+        "type": "message",
+        "id": id,
+        "status": status,
+        "role": "assistant",
+        "content": [content_part(part)],
+    }
+    if isinstance(part, Text) and part.phase in ("commentary", "final_answer"):
+        message["phase"] = "commentary" if part.phase == "commentary" else "final_answer"
+    return message
+
+
+def _search(call: ToolCall, id: str, status: emit.FunctionCallStatus) -> emit.ItemField:
+    # Arguments must be an object. For an empty one, the client tells the model what is missing.
+    arguments = parse_object(call.arguments) if is_json_object(call.arguments) else {}
+    item = {"type": "tool_search_call", "id": id, "call_id": call.id, "execution": "client"}
+    return cast("emit.ItemField", {**item, "status": status, "arguments": arguments})
 
 
 def _call(call: ToolCall, id: str, status: emit.FunctionCallStatus) -> emit.ItemField:
@@ -84,12 +121,11 @@ def _call(call: ToolCall, id: str, status: emit.FunctionCallStatus) -> emit.Item
     return item
 
 
-def _reasoning(part: Reasoning, id: str, seal: Seal) -> emit.ReasoningBody:
+def _reasoning(part: Reasoning, id: str) -> emit.ReasoningBody:
     item: emit.ReasoningBody = {
         "type": "reasoning",
         "id": id,
         "summary": [{"type": "summary_text", "text": text} for text in part.summary],
-        "encrypted_content": seal.seal(part),
     }
     if part.text:
         item["content"] = [{"type": "reasoning_text", "text": part.text}]

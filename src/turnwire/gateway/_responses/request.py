@@ -4,46 +4,92 @@ from __future__ import annotations
 
 from typing import cast
 
-from turnwire._endpoints.from_wire import is_given, member, missing, unsupported
+from turnwire._endpoints.from_wire import WireFault, each, is_given, member, missing, unsupported
+from turnwire._vocabulary.messages import Message
 from turnwire._vocabulary.options import Options, OutputSchema
 from turnwire.gateway._context import RequestContext
-from turnwire.gateway._frontend import Services
-from turnwire.gateway._request import Request, given_options, model_name, token_limit
-from turnwire.gateway._responses.input_items import InputReader
-from turnwire.gateway._responses.sealing import Seal
-from turnwire.gateway._responses.tools import read_tools
+from turnwire.gateway._request import Request, Toolset, given_options, model_name, token_limit
+from turnwire.gateway._responses.extensions import ReasoningExtras, RequestExtras
+from turnwire.gateway._responses.tools import is_declaration, read_tools
+from turnwire.gateway._runtime import Runtime
 from turnwire_schemas.open_responses import accept
 
+_LEAST_THRESHOLD, _DEFAULT_THRESHOLD = 1_000, 100_000
 _LOGPROBS = "message.output_text.logprobs"
 _ALWAYS_INCLUDED = "reasoning.encrypted_content"
 
+READ = {
+    "": {
+        "model",
+        "input",
+        "instructions",
+        "previous_response_id",
+        "store",
+        "stream",
+        "stream_options",
+        "user",
+        "metadata",
+        "safety_identifier",
+        "tools",
+        "tool_choice",
+        "parallel_tool_calls",
+        "max_tool_calls",
+        "include",
+        "text",
+        "reasoning",
+        "temperature",
+        "top_p",
+        "presence_penalty",
+        "frequency_penalty",
+        "max_output_tokens",
+        "truncation",
+        "service_tier",
+        "prompt_cache_key",
+        "background",
+        "context_management",
+        "generate",
+        "type",
+        "stream_id",
+        "client_metadata",
+    },
+    "reasoning": {"effort", "summary", "generate_summary", "mode", "context"},
+    "text": {"format", "verbosity"},
+    "stream_options": set[str](),
+}
+"""The parameters that are carried out, or only describe the request.
 
-def read_request(
-    wire: accept.CreateResponseBody, services: Services, seal: Seal, context: RequestContext
-) -> Request:
-    model = model_name(wire.model)
+Any other is refused, or named in a notice.
+"""
+
+
+def check_offered(wire: accept.CreateResponseBody, extras: RequestExtras) -> None:
+    model_name(wire.model)
     if wire.background:
         raise unsupported("background", "There is no background mode. Use stream instead.")
     if wire.conversation:
         raise unsupported("conversation", "Send the history, or use previous_response_id.")
     if wire.prompt:
         raise unsupported("prompt", "There are no stored prompts. Send instructions instead.")
-    if wire.input in (None, []) and not wire.previous_response_id:
+    if wire.input in (None, []) and not wire.previous_response_id and extras.generate is not False:
         raise missing("input")
-    if wire.top_logprobs or _LOGPROBS in (wire.include or ()):
-        why = "the gateway does not carry them"
-        context.notice(
-            "parameter_dropped", "Logprobs were left out", why, "There is nothing to do."
-        )
+
+
+def read_request(
+    wire: accept.CreateResponseBody,
+    extras: RequestExtras,
+    history: list[Message],
+    runtime: Runtime,
+    context: RequestContext,
+) -> Request:
     request = Request(
-        model=model,
+        model=model_name(wire.model),
         stream=bool(wire.stream),
         user=wire.user,
         instructions=wire.instructions,
-        messages=InputReader(services, seal, context).read(wire.input),
+        messages=for_the_model(history),
         messages_param="input",
-        tools=read_tools(wire, services, context),
-        options=_options(wire),
+        tools=read_tools(wire, history, runtime, context),
+        options=_options(wire, extras),
         safety_identifier=wire.safety_identifier,
     )
     if wire.text and is_given(wire.text.format):
@@ -51,12 +97,27 @@ def read_request(
             member(wire.text.format, accept.TEXT_FORMAT_PARAM, "text.format", "json_schema"),
             request,
         )
-    if extra := _responses_params(wire, has_hosted_tools=bool(request.tools.hosted)):
+    if extra := _responses_params(wire, extras, request.tools, context):
         request.options.update(cast("Options", {"responses_params": extra}))
     return request
 
 
-def _options(wire: accept.CreateResponseBody) -> Options:
+def for_the_model(history: list[Message]) -> list[Message]:
+    return [message for message in history if not is_declaration(message)]
+
+
+def compact_threshold(extras: RequestExtras) -> int | None:
+    thresholds = []
+    for rule, at in each(extras.context_management, "context_management", None):
+        threshold = _DEFAULT_THRESHOLD if rule.compact_threshold is None else rule.compact_threshold
+        if threshold < _LEAST_THRESHOLD:
+            at += ".compact_threshold"
+            raise WireFault(at, f"{at} must be at least {_LEAST_THRESHOLD}.")
+        thresholds.append(threshold)
+    return min(thresholds, default=None)
+
+
+def _options(wire: accept.CreateResponseBody, extras: RequestExtras) -> Options:
     reasoning = wire.reasoning or accept.ReasoningParam()
     options: Options = {
         "temperature": wire.temperature,
@@ -66,7 +127,7 @@ def _options(wire: accept.CreateResponseBody) -> Options:
         "parallel_tool_calls": wire.parallel_tool_calls,
         "max_output_tokens": token_limit(wire.max_output_tokens, "max_output_tokens"),
         "effort": reasoning.effort,
-        "summary": reasoning.summary,
+        "summary": reasoning.summary or (extras.reasoning or ReasoningExtras()).generate_summary,
         "verbosity": wire.text.verbosity if wire.text else None,
         "prompt_cache_key": wire.prompt_cache_key,
     }
@@ -88,14 +149,21 @@ def _set_format(format: accept.TextFormatParam, request: Request) -> None:
 
 
 def _responses_params(
-    wire: accept.CreateResponseBody, *, has_hosted_tools: bool
+    wire: accept.CreateResponseBody, extras: RequestExtras, tools: Toolset, context: RequestContext
 ) -> dict[str, object]:
     params: dict[str, object] = {}
     if wire.truncation == "auto":
         params["truncation"] = wire.truncation
-    if has_hosted_tools:
-        if wire.max_tool_calls is not None:
-            params["max_tool_calls"] = wire.max_tool_calls
-        if wanted := set(wire.include or ()) - {_LOGPROBS, _ALWAYS_INCLUDED}:
-            params["include"] = sorted(wanted)
+    if more := extras.reasoning:
+        given = {"mode": more.mode, "context": more.context}
+        if reasoning := {name: value for name, value in given.items() if value}:
+            params["reasoning"] = reasoning
+    if _LOGPROBS in (wire.include or ()):
+        context.drop_parameter("include", "the gateway does not carry logprobs")
+    wanted = sorted(set(wire.include or ()) - {_LOGPROBS, _ALWAYS_INCLUDED})
+    for name, value in (("max_tool_calls", wire.max_tool_calls), ("include", wanted or None)):
+        if value is not None and tools.hosted:
+            params[name] = value
+        elif value is not None:
+            context.drop_parameter(name, "it is for hosted tools, and none is in use")
     return params

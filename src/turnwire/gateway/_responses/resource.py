@@ -30,7 +30,11 @@ def first_resource(wire: accept.CreateResponseBody, request: Request) -> emit.Re
         "output": [],
         "error": None,
         # The standard has no form for any other tool.
-        "tools": [_tool(spec) for spec in request.tools.own if _is_standard(spec)],
+        "tools": [
+            _tool(spec)
+            for spec in request.tools.own
+            if _is_standard(spec) and spec is not request.tools.search
+        ],
         "tool_choice": _choice(request),
         "truncation": wire.truncation or "disabled",
         "parallel_tool_calls": wire.parallel_tool_calls is not False,
@@ -87,6 +91,13 @@ def _choice(request: Request) -> emit.ResponseResourceToolChoice:
     choice = request.tools.choice
     if isinstance(choice, ToolSpec):
         return {"type": "function", "name": choice.name} if _is_standard(choice) else "required"
+    if request.tools.allowed is not None:
+        usable = filter(_is_standard, request.tools.usable())
+        return {
+            "type": "allowed_tools",
+            "mode": choice or "auto",
+            "tools": [{"type": "function", "name": spec.name} for spec in usable],
+        }
     return "required" if request.tools.hosted_choice else choice or "auto"
 
 

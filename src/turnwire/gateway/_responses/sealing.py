@@ -1,8 +1,8 @@
-"""Reasoning as `encrypted_content`, which only this gateway, for this token, can open.
+"""Reasoning or a summary as `encrypted_content`, which opens only here and for this token.
 
 Version 1 is `tw1.` and then, in URL-safe base64, a 16-byte salt and the AES-GCM ciphertext of a
 JSON object. Each seal has its own key, derived from the salt and the token, so no nonce repeats
-however long the gateway's key is used.
+however long the gateway's key is used. A compaction begins `tw1c.`, so neither opens as the other.
 """
 
 from __future__ import annotations
@@ -10,18 +10,19 @@ from __future__ import annotations
 import hmac
 import os
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from turnwire._vocabulary.codec.json_text import dump_json, parse_object
+from turnwire._vocabulary.codec.json_text import JsonObject, dump_json, parse_object
 from turnwire._vocabulary.parts import Reasoning
+from turnwire.gateway._responses.compacted import Compacted
+from turnwire.gateway._store.state import read_messages, write_messages
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-_PREFIX = "tw1."
+_REASONING, _COMPACTION = "tw1.", "tw1c."
 _SALT_BYTES = 16
 _NONCE = bytes(12)
 
@@ -29,31 +30,46 @@ _NONCE = bytes(12)
 class Seal:
     def __init__(self, key: bytes, scope: str) -> None:
         self._key = key
-        self._binding = f"{_PREFIX}{scope}".encode()
+        self._scope = scope
 
     def seal(self, part: Reasoning) -> str:
-        origin = part.origin and asdict(part.origin)
+        origin = part.origin and {"endpoint": part.origin.endpoint, "host": part.origin.host}
         # An agent's own reasoning has no item, and is only its words.
         words = {} if part.item else {"text": part.text, "summary": part.summary}
-        plain = dump_json({"origin": origin, "item": part.item, **words})
-        salt = os.urandom(_SALT_BYTES)
-        sealed = self._cipher(salt).encrypt(_NONCE, plain, self._binding)
-        return _PREFIX + urlsafe_b64encode(salt + sealed).decode()
+        return self._encrypt(_REASONING, {"origin": origin, "item": part.item, **words})
 
     def unseal(self, text: str) -> Reasoning | None:
+        held = self._decrypt(_REASONING, text)
+        return None if held is None else msgspec.convert(held, Reasoning)
+
+    def seal_compacted(self, compacted: Compacted) -> str:
+        saved = write_messages(compacted.messages).decode()
+        return self._encrypt(_COMPACTION, {"saved": saved, "replaces": compacted.replaces})
+
+    def unseal_compacted(self, text: str) -> Compacted | None:
+        if (held := self._decrypt(_COMPACTION, text)) is None:
+            return None
+        return Compacted(read_messages(str(held["saved"]).encode()), bool(held["replaces"]))
+
+    def _encrypt(self, prefix: str, held: JsonObject) -> str:
+        binding, salt = f"{prefix}{self._scope}".encode(), os.urandom(_SALT_BYTES)
+        sealed = self._cipher(binding + salt).encrypt(_NONCE, dump_json(held), binding)
+        return prefix + urlsafe_b64encode(salt + sealed).decode()
+
+    def _decrypt(self, prefix: str, text: str) -> JsonObject | None:
         from cryptography.exceptions import InvalidTag
 
-        if not text.startswith(_PREFIX):
+        if not text.startswith(prefix):
             return None
+        binding = f"{prefix}{self._scope}".encode()
         try:
-            data = urlsafe_b64decode(text.removeprefix(_PREFIX))
+            data = urlsafe_b64decode(text.removeprefix(prefix))
             salt, sealed = data[:_SALT_BYTES], data[_SALT_BYTES:]
-            held = parse_object(self._cipher(salt).decrypt(_NONCE, sealed, self._binding))
+            return parse_object(self._cipher(binding + salt).decrypt(_NONCE, sealed, binding))
         except (InvalidTag, ValueError):
             return None
-        return msgspec.convert(held, Reasoning)
 
-    def _cipher(self, salt: bytes) -> AESGCM:
+    def _cipher(self, context: bytes) -> AESGCM:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-        return AESGCM(hmac.digest(self._key, self._binding + salt, "sha256"))
+        return AESGCM(hmac.digest(self._key, context, "sha256"))

@@ -1,49 +1,58 @@
-"""A request's `tools` and `tool_choice`."""
+"""A request's `tools` and `tool_choice`, and the tools that its history has brought."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
 import msgspec
 from msgspec import Raw
 
 from turnwire._endpoints.from_wire import Tags, WireFault, decode, each, is_given, member, missing
+from turnwire._vocabulary.codec.json_text import dump_json
+from turnwire._vocabulary.messages import Message, OpaqueMessage
 from turnwire._vocabulary.tools import ToolSpec
 from turnwire.gateway._context import RequestContext
-from turnwire.gateway._frontend import Services
 from turnwire.gateway._request import Toolset, tool_name
+from turnwire.gateway._responses.extensions import ToolSearch, is_run_by_client
+from turnwire.gateway._runtime import Runtime
 from turnwire_schemas.open_responses import accept
 
 if TYPE_CHECKING:
     from turnwire_schemas.responses.write import CustomToolParamFormat
 
+TOOL_SEARCH = "tool_search"
+"""The name of the function that a model is offered for a search that the client runs."""
+
+_DECLARATION = "additional_tools"
+
+
+def declaration(tools: object) -> OpaqueMessage:
+    """Return what stands in a history for the tools that an item brought."""
+    return OpaqueMessage({"type": _DECLARATION, "role": "developer", "tools": tools})
+
+
+def is_declaration(message: Message) -> bool:
+    return isinstance(message, OpaqueMessage) and message.item.get("type") == _DECLARATION
+
 
 def read_tools(
-    wire: accept.CreateResponseBody, services: Services, context: RequestContext
+    wire: accept.CreateResponseBody,
+    history: Sequence[Message],
+    runtime: Runtime,
+    context: RequestContext,
 ) -> Toolset:
-    tools, limit = Toolset(), services.settings["max_items"]
-    left_out: set[str] = set()
-    for raw, at in each(wire.tools, "tools", limit):
-        kind = decode(raw, Tags, at).type
-        if kind and kind not in accept.RESPONSES_TOOL_PARAM:
-            hosted = decode(raw, dict[str, object], at)
-            is_allowed = kind in services.policy.hosted_tools
-            services.policy.check_raw(hosted, at, is_sent=is_allowed)
-            if is_allowed:
-                tools.hosted.append(hosted)
-            else:
-                left_out.add(kind)
-        elif isinstance(
-            tool := member(raw, accept.RESPONSES_TOOL_PARAM, at), accept.NamespaceToolParam
-        ):
-            tool_name(tool.name, f"{at}.name")
-            for inner, inner_at in each(tool.tools, f"{at}.tools", limit):
-                nested = member(inner, accept.NAMESPACE_TOOL_PARAM_TOOL, inner_at)
-                tools.add(_spec(nested, tool, inner_at), inner_at)
-        else:
-            tools.add(_spec(tool, None, at), at)
-    if left_out:
-        names = ", ".join(repr(kind[:64]) for kind in sorted(left_out)[:10])
+    reader = ToolReader(runtime)
+    reader.read(wire.tools, "tools")
+    # Of two with one name, the request's own wins, and then the later.
+    for message in filter(is_declaration, reversed(history)):
+        assert isinstance(message, OpaqueMessage)
+        declared = ToolReader(runtime)
+        declared.read(decode(dump_json(message.item["tools"]), list[Raw]), "input")
+        reader.tools.include(declared.tools)
+        reader.left_out |= declared.left_out
+    if reader.left_out:
+        names = ", ".join(repr(kind[:64]) for kind in sorted(reader.left_out)[:10])
         context.notice(
             "tool_dropped",
             f"Hosted tools ({names}) were left out",
@@ -51,8 +60,48 @@ def read_tools(
             "To allow one, add it to gateway.allow.hosted_tools.",
         )
     if is_given(wire.tool_choice):
-        _choose(wire.tool_choice, tools, left_out, limit)
-    return tools
+        _choose(wire.tool_choice, reader.tools, reader.left_out, runtime.settings["max_items"])
+    return reader.tools
+
+
+class ToolReader:
+    def __init__(self, runtime: Runtime) -> None:
+        self._policy = runtime.policy
+        self._limit = runtime.settings["max_items"]
+        self.tools = Toolset()
+        self.left_out: set[str] = set()
+
+    def read(self, entries: Sequence[Raw] | None, list_at: str) -> None:
+        for raw, at in each(entries, list_at, self._limit):
+            kind = decode(raw, Tags, at).type
+            if kind == TOOL_SEARCH and is_run_by_client(raw, at):
+                self._read_search(decode(raw, ToolSearch, at), at)
+            elif kind and kind not in accept.RESPONSES_TOOL_PARAM:
+                self._read_hosted(kind, decode(raw, dict[str, object], at), at)
+            else:
+                self._read_own(member(raw, accept.RESPONSES_TOOL_PARAM, at), at)
+
+    def _read_own(self, tool: accept.ResponsesToolParam, at: str) -> None:
+        if not isinstance(tool, accept.NamespaceToolParam):
+            return self.tools.add(_spec(tool, None, at), at)
+        tool_name(tool.name, f"{at}.name")
+        for inner, inner_at in each(tool.tools, f"{at}.tools", self._limit):
+            nested = member(inner, accept.NAMESPACE_TOOL_PARAM_TOOL, inner_at)
+            self.tools.add(_spec(nested, tool, inner_at), inner_at)
+        return None
+
+    def _read_search(self, tool: ToolSearch, at: str) -> None:
+        spec = ToolSpec(TOOL_SEARCH, description=tool.description, parameters=tool.parameters)
+        self.tools.add(spec, at)
+        self.tools.search = spec
+
+    def _read_hosted(self, kind: str, tool: dict[str, object], at: str) -> None:
+        is_allowed = kind in self._policy.hosted_tools
+        self._policy.check_raw(tool, at, is_sent=is_allowed)
+        if is_allowed:
+            self.tools.hosted.append(tool)
+        else:
+            self.left_out.add(kind)
 
 
 def _spec(

@@ -7,26 +7,25 @@ So one part streams, and the deltas of those that started after it wait for thei
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from time import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from turnwire._vocabulary.codec.json_text import is_json_object
 from turnwire._vocabulary.events import Event, PartEnd, PartStart
-from turnwire._vocabulary.parts import OpaqueItem, Part, Text, ToolCall
+from turnwire._vocabulary.messages import AssistantMessage
+from turnwire._vocabulary.parts import Part, Text, ToolCall
 from turnwire._vocabulary.reply import Reply
+from turnwire.gateway._context import RequestContext
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._frontend import cut_short
-from turnwire.gateway._responses.chain import Chain
 from turnwire.gateway._responses.item_events import Delta, Frames, ItemEvents, item_events
-from turnwire.gateway._responses.output_items import item_id, output_item
+from turnwire.gateway._responses.output_items import OutputItems
 from turnwire.gateway._responses.resource import wire_usage
-from turnwire.gateway._responses.sealing import Seal
 
 if TYPE_CHECKING:
     from turnwire_schemas.open_responses import emit
-
-_DONE = b"data: [DONE]\n\n"
 
 
 @dataclass(slots=True)
@@ -44,29 +43,28 @@ class ResponseWriter:
     def __init__(
         self,
         resource: emit.ResponseResource,
-        chain: Chain,
-        seal: Seal,
-        *,
-        uses_openai_names: bool,
-        has_hosted_tools: bool,
+        frames: Frames,
+        items: OutputItems,
+        keep: Callable[[emit.ResponseResource, AssistantMessage], Awaitable[None]],
+        context: RequestContext,
     ) -> None:
-        self._frames = Frames(uses_openai_names=uses_openai_names)
-        self.out = self._frames.out
+        """`keep` comes before the end is sent, so that a client may continue at once, anywhere."""
         self._resource = resource
-        self._chain = chain
-        self._seal = seal
-        self._has_hosted_tools = has_hosted_tools
+        self._frames = frames
+        self._items = items
+        self._keep = keep
+        self._context = context
         self._output: list[emit.ItemField] = []
         self._queue: deque[_Slot] = deque()
         self._slots: dict[int, _Slot] = {}
 
     async def whole(self, reply: Reply) -> emit.ResponseResource:
-        await self._store(reply)
-        parts = list(filter(self._is_shown, reply.message.parts))
+        parts = list(filter(self._items.shows, reply.message.parts))
         for count, part in enumerate(parts, start=1):
             status = _status(part, reply, is_last=count == len(parts))
-            self._output.append(output_item(part, item_id(part), status, self._seal))
-        return self._finished(reply)
+            self._output.append(self._items.item(part, self._items.new_id(part), status))
+        await self._keep(response := self._finished(reply), reply.message)
+        return response
 
     def begin(self) -> None:
         response = self._resource
@@ -74,7 +72,8 @@ class ResponseWriter:
         self.heartbeat()
 
     def heartbeat(self) -> None:
-        response: emit.ResponseResource = {**self._resource, "output": self._output}
+        # Some clients take this for their snapshot, to which the next delta is added.
+        response: emit.ResponseResource = {**self._resource, "output": self._so_far("in_progress")}
         self._frames.write(
             {"type": "response.in_progress", "sequence_number": 0, "response": response}
         )
@@ -88,26 +87,20 @@ class ResponseWriter:
                 slot.waiting.append(event)
             else:
                 slot.item.add(event)
-        elif isinstance(event, PartStart) and self._is_shown(event.part):
+        elif isinstance(event, PartStart) and self._items.shows(event.part):
             self._enqueue(_Slot(event.index, event.part))
         elif isinstance(event, PartEnd) and (slot := self._slots.get(event.index)):
             slot.end = event.part
             self._advance()
 
     async def finish(self, reply: Reply) -> None:
-        await self._store(reply)
         while self._queue:
             self._close_head(_status(self._queue[0].end, reply, is_last=len(self._queue) == 1))
-        response = self._finished(reply)
+        await self._keep(response := self._finished(reply), reply.message)
         if response["status"] == "completed":
-            self._frames.write(
-                {"type": "response.completed", "sequence_number": 0, "response": response}
-            )
+            self._end({"type": "response.completed", "sequence_number": 0, "response": response})
         else:
-            self._frames.write(
-                {"type": "response.incomplete", "sequence_number": 0, "response": response}
-            )
-        self.out += _DONE
+            self._end({"type": "response.incomplete", "sequence_number": 0, "response": response})
 
     def fail(self, failure: Failure) -> None:
         error: emit.ErrorPayload = {
@@ -118,23 +111,28 @@ class ResponseWriter:
         }
         if failure.headers:
             error["headers"] = failure.headers
-        self._frames.write({"type": "error", "sequence_number": 0, "error": error})
-        output = list(self._output)
-        # It gets no `output_item.done`, on which clients would run a call that was cut off.
-        if self._queue and (item := self._queue[0].item):
-            output.append(output_item(item.so_far(), item.id, "incomplete", self._seal))
+        if not self._frames.sink.is_shared:
+            self._frames.write({"type": "error", "sequence_number": 0, "error": error})
         response: emit.ResponseResource = {
             **self._resource,
             "status": "failed",
-            "output": output,
+            # The open item gets no `output_item.done`, on which clients would run a cut-off call.
+            "output": self._so_far("incomplete"),
             "error": {"code": failure.code, "message": failure.message},
         }
-        self._frames.write({"type": "response.failed", "sequence_number": 0, "response": response})
-        self.out += _DONE
+        self._end({"type": "response.failed", "sequence_number": 0, "response": response})
 
-    def _is_shown(self, part: Part) -> bool:
-        """An item outside the standard goes only to a client that asked for such a tool."""
-        return self._has_hosted_tools or not isinstance(part, OpaqueItem)
+    def _end(self, event: emit.ResponseStreamEvent) -> None:
+        # A WebSocket has no headers, and a stream's have gone before some notices arise.
+        if codes := self._context.notice_codes():
+            cast("dict[str, object]", event)["turnwire_notices"] = codes.split(",")
+        self._frames.write(event)
+        self._frames.sink.end()
+
+    def _so_far(self, status: emit.MessageStatus) -> list[emit.ItemField]:
+        if self._queue and (item := self._queue[0].item):
+            return [*self._output, self._items.item(item.so_far(), item.id, status)]
+        return self._output
 
     def _enqueue(self, slot: _Slot) -> None:
         self._slots[slot.index] = slot
@@ -155,13 +153,13 @@ class ResponseWriter:
 
     def _open_head(self) -> None:
         slot = self._queue[0]
-        slot.item = item = item_events(slot.start, len(self._output), self._frames)
+        slot.item = item = item_events(slot.start, len(self._output), self._frames, self._items)
         self._frames.write(
             {
                 "type": "response.output_item.added",
                 "sequence_number": 0,
                 "output_index": item.position,
-                "item": output_item(slot.start, item.id, "in_progress", self._seal),
+                "item": self._items.added(slot.start, item.id),
             }
         )
         item.begin()
@@ -176,7 +174,7 @@ class ResponseWriter:
         assert item is not None
         part = item.so_far() if slot.end is None or slot.is_rest else slot.end
         item.end(part)
-        self._output.append(output_item(part, item.id, status, self._seal))
+        self._output.append(self._items.item(part, item.id, status))
         self._frames.write(
             {
                 "type": "response.output_item.done",
@@ -187,11 +185,6 @@ class ResponseWriter:
         )
         if self._queue:
             self._open_head()
-
-    async def _store(self, reply: Reply) -> None:
-        """This comes before the end is sent, so that a client may continue at once, anywhere."""
-        if self._resource["store"]:
-            await self._chain.extend(self._resource["id"], reply.message)
 
     def _finished(self, reply: Reply) -> emit.ResponseResource:
         reason = cut_short(reply)

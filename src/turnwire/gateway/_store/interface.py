@@ -23,6 +23,9 @@ class Store(Protocol):
     async def get(self, keys: Sequence[str]) -> dict[str, bytes]:
         """Return the values that exist."""
 
+    async def delete(self, keys: Sequence[str]) -> bool:
+        """Remove records, and say whether any of them existed."""
+
     async def chain(self, key: str, limit: int) -> list[Record]:
         """Return a record, its parent and so on, as far as they exist, and at most `limit`."""
 

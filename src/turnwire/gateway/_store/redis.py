@@ -63,6 +63,10 @@ class RedisStore:
             values = await batch.execute()
         return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
 
+    async def delete(self, keys: Sequence[str]) -> bool:
+        with self._using() as client:
+            return bool(await client.delete(*(_PREFIX + key for key in keys)))
+
     async def chain(self, key: str, limit: int) -> list[Record]:
         with self._using() as client:
             rows = await client.eval(_WALK, 0, _PREFIX, key, limit)

@@ -57,6 +57,16 @@ class SqliteStore:
             lambda db: {key: record.value for key in keys if (record := _find(db, key))}
         )
 
+    async def delete(self, keys: Sequence[str]) -> bool:
+        def remove(db: sqlite3.Connection) -> bool:
+            existed = any(_find(db, key) for key in keys)
+            if db.executemany("DELETE FROM records WHERE key = ?", zip(keys)).rowcount:
+                db.commit()
+                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # The log still holds the old pages.
+            return existed
+
+        return await self._run(remove)
+
     async def chain(self, key: str, limit: int) -> list[Record]:
         def walk(db: sqlite3.Connection) -> list[Record]:
             records: list[Record] = []
@@ -109,6 +119,7 @@ class SqliteStore:
             self._migrate(db)
             _write_ahead(db)
             db.execute("PRAGMA synchronous = NORMAL")
+            db.execute("PRAGMA secure_delete = ON")
         except BaseException:
             db.close()
             raise

@@ -1,9 +1,9 @@
-"""Messages in a store, kept apart by token. A record's value is a saved conversation."""
+"""A store's records, kept apart by token. Messages are kept as a saved conversation."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import sha256
 
@@ -27,31 +27,24 @@ class State:
                 self._seal_key = await self._store.secret(os.urandom(32))
         return self._seal_key
 
-    async def put(
-        self,
-        scope: str,
-        entries: Mapping[str, Sequence[Message]],
-        *,
-        parent: str | None = None,
-        renew: Sequence[str] = (),
-    ) -> None:
-        follows = parent and f"{scope}:{parent}"
-        records = [
-            Record(
-                f"{scope}:{id}", saved_format.dump(None, messages, indent=None).encode(), follows
-            )
-            for id, messages in entries.items()
+    async def put(self, scope: str, records: Sequence[Record], renew: Sequence[str]) -> None:
+        scoped = [
+            Record(f"{scope}:{id}", value, parent and f"{scope}:{parent}")
+            for id, value, parent in records
         ]
         with _reported():
-            await self._store.put(records, [f"{scope}:{id}" for id in renew], self._ttl)
+            await self._store.put(scoped, [f"{scope}:{id}" for id in renew], self._ttl)
 
-    async def get(self, scope: str, ids: Sequence[str]) -> dict[str, list[Message]]:
+    async def get(self, scope: str, ids: Sequence[str]) -> dict[str, bytes]:
         with _reported():
             found = await self._store.get([f"{scope}:{id}" for id in ids])
-        return {_id_of(key): read_messages(value) for key, value in found.items()}
+        return {_id_of(key): value for key, value in found.items()}
+
+    async def delete(self, scope: str, ids: Sequence[str]) -> bool:
+        with _reported():
+            return await self._store.delete([f"{scope}:{id}" for id in ids])
 
     async def chain(self, scope: str, id: str, limit: int) -> list[Record]:
-        """As `Store.chain`, with ids for keys."""
         with _reported():
             records = await self._store.chain(f"{scope}:{id}", limit)
         return [Record(_id_of(key), value, up and _id_of(up)) for key, value, up in records]
@@ -60,13 +53,21 @@ class State:
         await self._store.close()
 
 
+def write_messages(messages: Sequence[Message]) -> bytes:
+    return saved_format.dump(None, messages, indent=None).encode()
+
+
 def read_messages(value: bytes) -> list[Message]:
     try:
         return saved_format.parse(value)[1]
     except ValueError:
-        cause = "A stored record is damaged, or is from a newer turnwire."
-        message = "The stored history cannot be read. Send the whole conversation instead."
-        raise Failure(500, "server_error", message, cause=cause) from None
+        raise unreadable() from None
+
+
+def unreadable() -> Failure:
+    cause = "A stored record is damaged, or is from a newer turnwire."
+    message = "The stored history cannot be read. Send the whole conversation instead."
+    return Failure(500, "server_error", message, cause=cause)
 
 
 def _id_of(key: str) -> str:

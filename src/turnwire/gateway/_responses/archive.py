@@ -1,0 +1,90 @@
+"""Finished responses as their client saw them, kept beside the chain's records.
+
+    ID/response   {"version": 1, "value": the response object}
+    ID/input      {"version": 1, "value": its own input, as it was sent}
+    item/ITEM     the ID of the response whose output holds that item
+
+The last release wrote none of these, and reads none.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Raw
+
+from turnwire._vocabulary.codec.json_text import JsonObject, dump_json, parse_object
+from turnwire.gateway._store.interface import Record
+from turnwire.gateway._store.state import State, unreadable
+
+if TYPE_CHECKING:
+    from turnwire_schemas.open_responses import emit
+
+RESPONSE_ID = re.compile("resp_[0-9a-f]{32}")
+_ITEM_ID = re.compile(r"[\w-]{1,200}", re.ASCII)
+_VERSION = 1
+
+
+class Archive:
+    def __init__(self, state: State, scope: str) -> None:
+        self._state = state
+        self._scope = scope
+        self.used: list[str] = []
+        """The keys that references were resolved from, which a stored response renews."""
+
+    def records(self, response: emit.ResponseResource, input: str | Sequence[Raw]) -> list[Record]:
+        id = response["id"]
+        return [
+            Record(f"{id}/response", _wrap(response)),
+            Record(f"{id}/input", _wrap(input)),
+            *(Record(f"item/{item}", id.encode()) for item in _output_by_id(response)),
+        ]
+
+    async def response(self, id: str) -> object:
+        """Return None if there is none."""
+        return await self._find(id, "response")
+
+    async def input(self, id: str) -> object:
+        return await self._find(id, "input")
+
+    async def items(self, ids: Collection[str]) -> AsyncGenerator[tuple[str, Raw], None]:
+        """Yield those that exist. Responses are read one at a time, since each may be large."""
+        keys = [f"item/{id}" for id in ids if _ITEM_ID.fullmatch(id)]
+        index = await self._state.get(self._scope, keys)
+        self.used += index
+        for owner in {value.decode() for value in index.values()}:
+            self.used += [owner, f"{owner}/response", f"{owner}/input"]
+            for id, item in _output_by_id(await self.response(owner)).items():
+                if id in ids:
+                    yield id, Raw(dump_json(item))
+
+    async def delete(self, id: str) -> bool:
+        """Remove all that is kept of a response, and say whether there was anything."""
+        if not RESPONSE_ID.fullmatch(id):
+            return False
+        items = [f"item/{item}" for item in _output_by_id(await self.response(id))]
+        return await self._state.delete(self._scope, [id, f"{id}/response", f"{id}/input", *items])
+
+    async def _find(self, id: str, what: str) -> object:
+        if not RESPONSE_ID.fullmatch(id):
+            return None
+        for value in (await self._state.get(self._scope, [f"{id}/{what}"])).values():
+            try:
+                kept = parse_object(value)
+            except ValueError:
+                raise unreadable() from None
+            if kept.get("version") != _VERSION:
+                raise unreadable()
+            return kept.get("value")
+        return None
+
+
+def _wrap(value: object) -> bytes:
+    return dump_json({"version": _VERSION, "value": value})
+
+
+def _output_by_id(response: object) -> dict[str, JsonObject]:
+    output = response["output"] if isinstance(response, Mapping) else ()
+    return {item["id"]: item for item in output if _ITEM_ID.fullmatch(str(item.get("id") or ""))}

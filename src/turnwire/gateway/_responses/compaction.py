@@ -1,0 +1,142 @@
+"""Compaction in its three forms. Each seals a text summary, which any model can go on from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from time import time
+
+from turnwire._endpoints.from_wire import WireFault
+from turnwire._vocabulary.codec.json_text import JsonObject, dump_json, parse_json
+from turnwire._vocabulary.events import PartEnd, PartStart, ReplyEnd
+from turnwire._vocabulary.messages import AssistantMessage, Message, StopReason, UserMessage
+from turnwire._vocabulary.parts import OpaqueItem
+from turnwire._vocabulary.reply import Reply, Usage
+from turnwire.gateway._backends import Events
+from turnwire.gateway._context import RequestContext, new_id
+from turnwire.gateway._failure import Failure
+from turnwire.gateway._frontend import cut_short
+from turnwire.gateway._handler import Handler
+from turnwire.gateway._responses.compacted import Compacted, is_standing
+from turnwire.gateway._responses.intake import Intake
+from turnwire.gateway._responses.listed_items import listed_items
+from turnwire.gateway._responses.recency import estimate_tokens, split_latest, split_open
+from turnwire.gateway._responses.resource import wire_usage
+
+_INDEX = -1
+"""A backend counts its parts from 0."""
+
+_KEPT_USER_BYTES = 32 * 1024
+_LEAD = "[A summary of the conversation so far, which stands for its earlier messages]\n"
+
+
+class Compactor:
+    def __init__(self, intake: Intake, handler: Handler, context: RequestContext, at: str) -> None:
+        """`at` is the parameter that asks for it."""
+        handler.check_summarises(at)
+        self._intake = intake
+        self._handler = handler
+        self._context = context
+        self._usage = Usage()
+
+    async def resource(self) -> JsonObject:
+        """`POST /v1/responses/compact`."""
+        item = await self._on_request(seals_standing=True)
+        self._context.usage, id = self._usage, new_id("resp_")
+        return {
+            "id": id,
+            "object": "response.compaction",
+            "created_at": int(time()),
+            "output": [
+                *_kept(listed_items(parse_json(dump_json(self._intake.input)), id)),
+                item.item,
+            ],
+            "usage": wire_usage(self._usage),
+        }
+
+    async def triggered(self) -> Events:
+        """`compaction_trigger`: the item is the whole answer. The client keeps its instructions."""
+        item = await self._on_request(seals_standing=False)
+        for event in _events_of(item):
+            yield event
+        message = AssistantMessage(item, stop_reason=StopReason.END_TURN)
+        model = self._intake.request.model
+        yield ReplyEnd(Reply(message=message, endpoint="responses", model=model, usage=self._usage))
+
+    async def automatic(self, threshold: int) -> Events:
+        """`context_management`: before the answer by an estimate, or else after by its usage."""
+        intake, before = self._intake, list[OpaqueItem]()
+        old, recent = split_latest(intake.history)
+        # A summary of very little would save nothing.
+        if estimate_tokens(intake.history) >= threshold <= 4 * estimate_tokens(old):
+            before.append(await self._compact(old, recent, replaces=True))
+            for event in _events_of(before[0]):
+                yield event
+        async with aclosing(self._handler.answer(intake.request, self._context)) as events:
+            async for answered in events:
+                if isinstance(answered, ReplyEnd):
+                    reply = answered.reply
+                else:
+                    yield answered
+        is_due = not before and reply.usage.total_tokens >= threshold and not cut_short(reply)
+        after = await self._after(reply) if is_due else []
+        for event in _events_of(after[0]) if after else ():
+            yield event
+        parts, stop = (*before, *reply.message.parts, *after), reply.message.stop_reason
+        message = AssistantMessage(*parts, stop_reason=stop)
+        yield ReplyEnd(replace(reply, message=message, usage=reply.usage + self._usage))
+
+    async def _after(self, reply: Reply) -> list[OpaqueItem]:
+        try:
+            old, recent = split_open([*self._intake.history, reply.message])
+            return [await self._compact(old, recent, replaces=True)]
+        except Failure as failure:  # The answer is good, and the next request can try again.
+            what, remedy = "The history was not compacted", "The next request tries again."
+            self._context.notice(
+                "compaction_failed", what, f"its summary failed with {failure.code}", remedy
+            )
+            return []
+
+    async def _on_request(self, *, seals_standing: bool) -> OpaqueItem:
+        old, recent = split_open(self._intake.history)
+        if all(map(is_standing, old)):
+            raise WireFault("input", "There is nothing to compact. Send the conversation.")
+        return await self._compact(old, recent, replaces=False, seals_standing=seals_standing)
+
+    async def _compact(
+        self,
+        old: list[Message],
+        recent: list[Message],
+        *,
+        replaces: bool,
+        seals_standing: bool = True,
+    ) -> OpaqueItem:
+        intake = self._intake
+        summary = await self._handler.summarise(intake.asking(old), self._context)
+        self._usage += summary.usage
+        standing, rest = (
+            list(filter(is_standing, old)),
+            [UserMessage(_LEAD + summary.text), *recent],
+        )
+        intake.restart([*standing, *rest])
+        sealed = intake.seal.seal_compacted(
+            Compacted([*standing, *rest] if seals_standing else rest, replaces)
+        )
+        item = {"type": "compaction", "id": new_id("cmp_"), "encrypted_content": sealed}
+        return OpaqueItem(type="compaction", item=item)
+
+
+def _events_of(item: OpaqueItem) -> tuple[PartStart, PartEnd]:
+    return PartStart(index=_INDEX, part=item), PartEnd(index=_INDEX, part=item)
+
+
+def _kept(items: Sequence[JsonObject]) -> list[JsonObject]:
+    """Return the user's own latest words, as many as are cheap to keep beside the summary."""
+    kept, size = [], 0
+    for item in reversed(items):
+        if item.get("role") == "user":
+            if (size := size + len(dump_json(item))) > _KEPT_USER_BYTES:
+                break
+            kept.append(item)
+    return kept[::-1]

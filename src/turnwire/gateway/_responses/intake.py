@@ -1,0 +1,110 @@
+"""From the bytes of a request to the whole conversation that it stands for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import TYPE_CHECKING
+
+from msgspec import Raw
+
+from turnwire._endpoints.from_wire import WireFault, decode
+from turnwire._vocabulary.messages import AssistantMessage, Message
+from turnwire.gateway._context import RequestContext
+from turnwire.gateway._parameters import report_unread
+from turnwire.gateway._request import Request
+from turnwire.gateway._responses.archive import Archive
+from turnwire.gateway._responses.chain import Chain
+from turnwire.gateway._responses.compacted import Compacted, expand, is_compaction
+from turnwire.gateway._responses.extensions import RequestExtras
+from turnwire.gateway._responses.input_items import InputReader
+from turnwire.gateway._responses.outputs import check_answers, join_outputs
+from turnwire.gateway._responses.references import resolve_references
+from turnwire.gateway._responses.request import READ, check_offered, for_the_model, read_request
+from turnwire.gateway._responses.sealing import Seal
+from turnwire.gateway._responses.socket_memory import Lane
+from turnwire.gateway._runtime import Runtime
+from turnwire_schemas.open_responses.accept import CreateResponseBody
+
+if TYPE_CHECKING:
+    from turnwire_schemas.open_responses import emit
+
+_MOST_COMPACTIONS = 200  # Each costs a pass over the history.
+
+
+@dataclass(slots=True, kw_only=True)
+class Intake:
+    wire: CreateResponseBody
+    extras: RequestExtras
+    request: Request
+    seal: Seal
+    chain: Chain
+    archive: Archive
+    input: str | list[Raw]
+    history: list[Message]
+    """The whole conversation, with the messages that bring tools."""
+    new: list[Message]
+    """What this request adds to its chain."""
+    trigger_at: str | None
+
+    def asking(self, history: list[Message]) -> Request:
+        return replace(self.request, messages=for_the_model(history))
+
+    def restart(self, history: list[Message]) -> None:
+        """Go on from a compacted history, which begins a new chain."""
+        self.request, self.history, self.new = self.asking(history), history, history
+        self.chain.restart()
+
+    async def keep(self, response: emit.ResponseResource, output: AssistantMessage) -> None:
+        # Whatever came before a compaction item is in the history that it left.
+        parts = list(takewhile(lambda part: not is_compaction(part), reversed(output.parts)))
+        said = AssistantMessage(*reversed(parts), stop_reason=output.stop_reason)
+        messages = [*self.new, said] if parts else self.new
+        if response["store"]:
+            beside = self.archive.records(response, self.input)
+            await self.chain.store(response["id"], messages, beside, self.archive.used)
+        else:
+            self.chain.remember(response["id"], messages)
+
+
+async def take_in(
+    body: bytes, runtime: Runtime, context: RequestContext, lane: Lane | None = None
+) -> Intake:
+    wire, extras = decode(body, CreateResponseBody), decode(body, RequestExtras)
+    check_offered(wire, extras)
+    report_unread(decode(body, dict[str, Raw]), READ, context)
+    seal = Seal(await runtime.state.seal_key(), context.scope)
+    archive, chain = Archive(runtime.state, context.scope), Chain(runtime, context.scope, lane)
+    input = [] if wire.input is None else wire.input
+    if isinstance(input, list) and b'"id"' in body:
+        input = await resolve_references(input, archive, runtime)
+    reader = InputReader(runtime, seal, context)
+    new = reader.read(input)
+    if reader.trigger_at not in (None, f"input[{len(input) - 1}]"):
+        raise WireFault(reader.trigger_at, "A compaction_trigger must be the last item of input.")
+    earlier = await chain.follow(wire.previous_response_id) if wire.previous_response_id else []
+    wire.store = wire.store is not False and chain.may_be_stored
+    if compactions := sum(isinstance(message, Compacted) for message in new):
+        if compactions > _MOST_COMPACTIONS:
+            message = f"input has over {_MOST_COMPACTIONS} compaction items. Send the latest."
+            raise WireFault("input", message, "too_many_items")
+        earlier, new = [], expand([*earlier, *new])
+        chain.restart()
+    elif lane is not None and wire.previous_response_id:
+        check_answers(earlier, new)
+    history = join_outputs([*earlier, *new])
+    request = read_request(wire, extras, history, runtime, context)
+    request.stream |= lane is not None
+    runtime.handler.admit(request, context)
+    return Intake(
+        wire=wire,
+        extras=extras,
+        request=request,
+        seal=seal,
+        chain=chain,
+        archive=archive,
+        input=input,
+        history=history,
+        new=new,
+        trigger_at=reader.trigger_at,
+    )

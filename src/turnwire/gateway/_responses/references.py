@@ -1,0 +1,46 @@
+"""`item_reference`: an item that the gateway stored for this token, named by its id."""
+
+from __future__ import annotations
+
+from contextlib import aclosing
+
+from msgspec import Raw, Struct
+
+from turnwire._endpoints.from_wire import WireFault, decode, each
+from turnwire.gateway._body import too_large
+from turnwire.gateway._responses.archive import Archive
+from turnwire.gateway._runtime import Runtime
+
+
+class _Head(Struct):
+    type: str | None = None
+    role: str | None = None
+    id: object = None
+
+
+async def resolve_references(items: list[Raw], archive: Archive, runtime: Runtime) -> list[Raw]:
+    """Return the items with each reference replaced by what it names."""
+    settings, places = runtime.settings, dict[str, list[int]]()
+    for position, (raw, at) in enumerate(each(items, "input", settings["max_items"])):
+        head = decode(raw, _Head, at)
+        is_reference = head.type == "item_reference" or not (head.type or head.role)
+        if is_reference and isinstance(head.id, str):
+            places.setdefault(head.id, []).append(position)
+    if not places:
+        return items
+    resolved, size, limit = items.copy(), sum(map(len, items)), settings["max_body_bytes"]
+    async with aclosing(archive.items(set(places))) as found:
+        async for id, item in found:
+            for position in places.pop(id, ()):
+                resolved[position] = item
+                size += len(item)
+            if size > limit:
+                raise too_large(limit)
+    if places and not settings["allow_upstream_ids"]:
+        at = f"input[{min(places.values())[0]}]"
+        message = (
+            f"{at} names an item that was not found. It has expired, or was not stored for this "
+            "token. Send the item itself."
+        )
+        raise WireFault(at, message, "id_not_allowed")
+    return resolved

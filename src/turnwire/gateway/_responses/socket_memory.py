@@ -1,0 +1,50 @@
+"""What one WebSocket remembers of its `store: false` responses. None of it reaches the store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from turnwire.gateway._store.interface import Record
+
+_MOST_LANES = 32
+
+
+class _Kept(NamedTuple):
+    records: dict[str, Record]
+    size: int
+
+
+class SocketMemory:
+    """For each `stream_id`, the chain of its latest response. The oldest lanes go first."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._lanes: dict[str | None, _Kept] = {}
+
+    def find(self, id: str) -> Record | None:
+        return next((kept.records[id] for kept in self._lanes.values() if id in kept.records), None)
+
+    def keep(self, lane: str | None, records: Sequence[Record]) -> None:
+        lanes = self._lanes
+        lanes.pop(lane, None)
+        size = sum(len(record.value) for record in records)
+        lanes[lane] = _Kept({record.key: record for record in records}, size)
+        while len(lanes) > _MOST_LANES or sum(k.size for k in lanes.values()) > self._most_bytes:
+            del lanes[next(iter(lanes))]
+
+    def evict(self, id: str) -> None:
+        self._lanes = {lane: kept for lane, kept in self._lanes.items() if id not in kept.records}
+
+
+class Lane(NamedTuple):
+    """One turn's view of the memory."""
+
+    memory: SocketMemory
+    stream_id: str | None
+
+    def find(self, id: str) -> Record | None:
+        return self.memory.find(id)
+
+    def keep(self, records: Sequence[Record]) -> None:
+        self.memory.keep(self.stream_id, records)

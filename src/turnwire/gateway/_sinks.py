@@ -1,0 +1,139 @@
+"""Where an answer goes: a JSON body, a stream of SSE, or a WebSocket's frames."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from starlette.types import Send
+
+from turnwire._vocabulary.codec.json_text import dump_json
+from turnwire.gateway._context import RequestContext
+from turnwire.gateway._failure import Failure
+
+_STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",
+}
+# Some clients split lines at these. They occur only inside JSON strings, where an escape will do.
+_LINE_BREAKS = [(mark.encode(), rb"\u%04x" % ord(mark)) for mark in "\u2028\u2029\x85"]
+
+
+class Sink(ABC):
+    """Takes one answer's events without waiting. They gather in `out` until `flush`."""
+
+    is_shared: ClassVar[bool]
+    """Whether other answers follow on the connection, so that this one must end only once."""
+
+    def __init__(self, send: Send, context: RequestContext) -> None:
+        self.out = bytearray()
+        self._send = send
+        self._context = context
+
+    @abstractmethod
+    def write(self, event: object, name: str = "") -> None: ...
+
+    @abstractmethod
+    def end(self) -> None:
+        """Mark a clean end."""
+
+    @abstractmethod
+    async def flush(self, *, is_last: bool) -> None: ...
+
+    @abstractmethod
+    async def refuse(self, failure: Failure) -> None:
+        """Send a failure in place of any event."""
+
+    def _take(self) -> bytes:
+        data = _escaped(bytes(self.out))
+        self.out.clear()
+        return data
+
+
+class SseSink(Sink):
+    is_shared = False
+
+    def write(self, event: object, name: str = "") -> None:
+        if name:
+            self.out += b"event: %b\ndata: %b\n\n" % (name.encode(), dump_json(event))
+        else:
+            self.out += b"data: %b\n\n" % dump_json(event)
+
+    def end(self) -> None:
+        self.out += b"data: [DONE]\n\n"
+
+    async def flush(self, *, is_last: bool) -> None:
+        body = self._take()
+        if self._context.status is None:
+            await _start(self._send, self._context, 200, _STREAM_HEADERS)
+        await self._send({"type": "http.response.body", "body": body, "more_body": not is_last})
+
+    async def refuse(self, failure: Failure) -> None:
+        await send_failure(self._send, self._context, failure)
+
+
+class SocketSink(Sink):
+    """Each event is a text frame. In `out` it is a line, since compact JSON has no line break."""
+
+    is_shared = True
+
+    def __init__(self, send: Send, context: RequestContext) -> None:
+        super().__init__(send, context)
+        self._ending = b"}\n"
+
+    def label(self, stream_id: str) -> None:
+        """Put the client's name for this line of requests on each event."""
+        self._ending = b',"stream_id":%b}\n' % dump_json(stream_id)
+
+    def write(self, event: object, name: str = "") -> None:
+        self.out += dump_json(event)[:-1] + self._ending
+
+    def end(self) -> None:
+        pass
+
+    async def flush(self, *, is_last: bool) -> None:
+        self._context.status = self._context.status or 200
+        for line in self._take().splitlines():
+            await self._send({"type": "websocket.send", "text": line.decode()})
+
+    async def refuse(self, failure: Failure) -> None:
+        self._context.fail(failure)
+        self._context.status = failure.status
+        head = {"type": "error", "sequence_number": 0, "status": failure.status}
+        self.write({**head, **failure.body(), "headers": self._context.headers()})
+        await self.flush(is_last=True)
+
+
+async def send_json(send: Send, context: RequestContext, value: object) -> None:
+    context.outcome = "ok"
+    await _send_whole(send, context, 200, value)
+
+
+async def send_failure(send: Send, context: RequestContext, failure: Failure) -> None:
+    context.fail(failure)
+    await _send_whole(send, context, failure.status, failure.body())
+
+
+async def _send_whole(send: Send, context: RequestContext, status: int, value: object) -> None:
+    body = _escaped(dump_json(value))
+    headers = {"content-type": "application/json", "content-length": str(len(body))}
+    await _start(send, context, status, headers)
+    await send({"type": "http.response.body", "body": body})
+
+
+async def _start(send: Send, context: RequestContext, status: int, headers: dict[str, str]) -> None:
+    context.status = status
+    pairs = encode_headers(headers | context.headers())
+    await send({"type": "http.response.start", "status": status, "headers": pairs})
+
+
+def encode_headers(headers: dict[str, str]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+
+def _escaped(data: bytes) -> bytes:
+    if not data.isascii():
+        for mark, escape in _LINE_BREAKS:
+            data = data.replace(mark, escape)
+    return data

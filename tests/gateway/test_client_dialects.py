@@ -1,0 +1,194 @@
+"""What OpenAI's own clients send beyond the standard, and the events that they can read."""
+
+import json
+import threading
+
+import pytest
+
+from tests.support.gateway import (
+    CHAT,
+    RESPONSES,
+    TOOLS,
+    check_events,
+    error_of,
+    kinds,
+    result,
+    said,
+    user,
+)
+from tests.support.specs import validate
+from turnwire import Reasoning, ReasoningDelta, Text, ToolCall, ToolResult, UserMessage
+from turnwire.testing import Call, Turn
+
+SEARCH = {"type": "tool_search", "execution": "client", "parameters": {"type": "object"}}
+EXEC = {"type": "custom", "name": "exec", "description": "Run a script. " * 1000}
+CALL = {"type": "function_call", "call_id": "c", "name": "weather", "arguments": "{}"}
+
+
+def declared(*tools):
+    return {"type": "additional_tools", "role": "developer", "tools": tools}
+
+
+def grouped(name, *tools):
+    return {"type": "namespace", "name": name, "tools": tools}
+
+
+def test_tools_in_an_item_are_offered_for_the_rest_of_the_chain(over, ask):
+    gateway = over(Call("functions__exec", {"input": "ls()"}, id="c"), "Done.")
+    first = ask(gateway, input=[declared(grouped("functions", EXEC), grouped("empty")), user("Go")])
+    [call] = first["output"]
+    assert (call["type"], call["namespace"], call["input"]) == (
+        "custom_tool_call",
+        "functions",
+        "ls()",
+    )
+    output = {"type": "custom_tool_call_output", "call_id": "c", "output": "a.txt"}
+    ask(gateway, input=[output], previous_response_id=first["id"])
+    for request in gateway.upstream.requests:
+        [tool] = request.body["tools"]
+        assert EXEC["description"] in tool["function"]["description"]
+
+
+def test_of_tools_with_one_name_the_requests_wins_and_then_the_later(recording):
+    gateway = recording()
+    old, new, own = ({**EXEC, "description": word} for word in ("old", "new", "own"))
+    for tools in ([], [own]):
+        gateway.ok(input=[declared(old), declared(new), user("Go")], tools=tools)
+    assert [[t.description for t in request.tools] for request in gateway.asked] == [
+        ["new"],
+        ["own"],
+    ]
+
+
+def test_tools_in_an_item_are_under_the_same_rules(recording):
+    gateway = recording()
+    response = gateway.post(input=[declared({"type": "web_search"}), user("Go")])
+    assert response.headers["x-turnwire-notices"] == "tool_dropped"
+    for tool, param in [
+        (
+            {"type": "file_search", "vector_store_ids": ["vs_1"]},
+            "input[0].tools[0].vector_store_ids",
+        ),
+        ({"type": "function", "name": "no spaces"}, "input[0].tools[0].name"),
+    ]:
+        assert error_of(gateway.post(input=[declared(tool), user("Go")]), 400)["param"] == param
+
+
+@pytest.mark.parametrize("endpoint", ["chat", "responses"])
+def test_a_clients_tool_search_finds_tools_that_can_then_be_called(over, ask, endpoint):
+    steps = Call("tool_search", {"query": "cold"}, id="s"), Call("weather")
+    gateway = over(*steps, upstream_endpoint=endpoint)
+    first = ask(gateway, tools=[SEARCH])
+    [call] = first["output"]
+    validate("openai.json", "ToolSearchCall", call)
+    assert (call["execution"], call["arguments"]) == ("client", {"query": "cold"})
+    found = {
+        "type": "tool_search_output",
+        "execution": "client",
+        "call_id": "s",
+        "tools": TOOLS[RESPONSES],
+    }
+    assert kinds(ask(gateway, input=[user("Hello"), call, found], tools=[SEARCH])) == [
+        "function_call"
+    ]
+    offered = [
+        tool.get("function", tool)["name"] for tool in gateway.upstream.requests[1].body["tools"]
+    ]
+    assert offered == ["tool_search", "weather"]
+
+
+def test_a_function_that_is_only_called_tool_search_stays_a_function(over):
+    tools = [{"type": "function", "name": "tool_search"}]
+    assert kinds(over(Call("tool_search")).ok(tools=tools)) == ["function_call"]
+
+
+def test_several_outputs_of_one_call_are_joined_until_the_model_has_spoken(recording):
+    gateway = recording()
+    outputs = [result("c", "one"), result("c", "two"), said("Hm."), result("c", "three")]
+    gateway.ok(input=[user("Go"), CALL, *outputs, CALL, result("c", "four")])
+    _, _, joined, _, late, _, again = gateway.asked[0].conversation.messages
+    assert (joined, again) == (ToolResult("c", [Text("one"), Text("two")]), ToolResult("c", "four"))
+    assert (type(late), late.text.endswith("three")) == (UserMessage, True)
+
+
+def test_an_output_without_a_call_and_an_agents_message_are_said_to_the_model(recording):
+    gateway = recording()
+    parts = [
+        {"type": "input_text", "text": "Count"},
+        {"type": "encrypted_content", "encrypted_content": "boats."},
+    ]
+    gateway.ok(input=[{"type": "function_call_output", "name": "timer", "output": "It is noon."}])
+    gateway.ok(
+        input=[{"type": "agent_message", "author": "/a", "recipient": "/a/b", "content": parts}]
+    )
+    assert [request.message for request in gateway.asked] == [
+        UserMessage("[Output of timer]\n", "It is noon."),
+        UserMessage("[Message from /a to /a/b]\nCount\nboats."),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("setting", "helper", "name"),
+    [
+        (None, "", "reasoning"),
+        (None, "stream", "reasoning_text"),
+        ("standard", "stream", "reasoning"),
+    ],
+)
+def test_only_the_client_that_needs_openais_names_gets_them_unasked(start, setting, helper, name):
+    gateway = start(agent=lambda request: Reasoning(text="Hm."), reasoning_events=setting)
+    events = gateway.events(headers={"x-stainless-helper-method": helper})
+    assert [event["type"] for event in events if "delta" in event] == [f"response.{name}.delta"]
+
+
+def test_a_heartbeat_holds_the_open_item_as_far_as_it_has_come(start):
+    heard = threading.Semaphore(0)
+
+    def agent(request):
+        for value in (ReasoningDelta("Hm."), "So far", ToolCall("c", "weather", "{}")):
+            yield value
+            heard.acquire(timeout=20)
+
+    with start(agent=agent, heartbeat=0.02).socket() as socket:
+        socket.send(tools=TOOLS[RESPONSES])
+        events, open_items = [], []
+        while len(open_items) < 3:
+            events.append(event := socket.event())
+            if len(output := event.get("response", {}).get("output", ())) > len(open_items):
+                validate("open-responses.json", "ResponseInProgressStreamingEvent", event)
+                open_items.append(output[-1])
+                heard.release()
+        check_events(events + socket.rest())
+    thought, message, call = open_items
+    assert [item["content"][0]["text"] for item in (thought, message)] == ["Hm.", "So far"]
+    assert (message["status"], call["status"], call["arguments"]) == (
+        "in_progress",
+        "in_progress",
+        "{}",
+    )
+
+
+def chat_message(gateway, stream, **fields):
+    if not stream:
+        return gateway.ok(CHAT, **fields)["choices"][0]["message"]
+    deltas = [chunk["choices"][0]["delta"] for chunk in gateway.events(CHAT, **fields)[:-1]]
+    keys = ("content", "reasoning_content")
+    return {key: "".join(delta.get(key, "") for delta in deltas) for key in keys}
+
+
+def test_a_chat_client_gets_the_readable_reasoning(over, start, stream):
+    raw = over(Turn("Cold.", reasoning="I should look."), fake={"dialect": "deepseek"})
+    summed = start(agent=lambda request: [Reasoning(summary=("One.", "Two.")), "Cold."])
+    messages = [chat_message(gateway, stream) for gateway in (raw, summed)]
+    assert [message["reasoning_content"] for message in messages] == [
+        "I should look.",
+        "One.\n\nTwo.",
+    ]
+    assert [message["content"] for message in messages] == ["Cold."] * 2
+
+
+def test_commentary_stays_out_of_the_json_that_a_chat_client_asked_for(start, stream):
+    gateway = start(agent=lambda request: [Text("Let me see.", phase="commentary"), Text("[3]")])
+    message = chat_message(gateway, stream, response_format={"type": "json_object"})
+    assert (json.loads(message["content"]), message["reasoning_content"]) == ([3], "Let me see.")
+    assert "Let me see." in chat_message(gateway, stream)["content"]

@@ -1,0 +1,204 @@
+"""No parameter vanishes: each is carried out, named in a notice, or refused."""
+
+import json
+from typing import get_args, get_type_hints
+
+import pytest
+from msgspec import Struct
+
+from tests.support.gateway import CHAT, RESPONSES, TOOLS, error_of, kinds, question, said, user
+from turnwire import ToolCall
+from turnwire.testing import Call, Turn
+from turnwire_schemas.chat import accept as chat
+from turnwire_schemas.open_responses import accept as standard
+from turnwire_schemas.responses import accept as openai
+
+TYPES = {
+    RESPONSES: [openai.CreateResponse, standard.CreateResponseBody],
+    CHAT: [chat.CreateChatCompletionRequest],
+}
+NESTED = ("reasoning", "text", "stream_options")
+SCHEMA = {"name": "answer", "schema": {"type": "object"}}
+VALUES = {
+    "access_programs": {"cyber": "standard"},
+    "audio": {"voice": "ash", "format": "wav"},
+    "background": True,
+    "background_options": {"completion_window": "2h"},
+    "context_management": [{"type": "compaction", "compact_threshold": 1000}],
+    "conversation": "conv_1",
+    "frequency_penalty": 0.5,
+    "function_call": {"name": "weather"},
+    "functions": [{"name": "weather"}],
+    "image": {"context_compression": "enabled"},
+    "include": ["web_search_call.action.sources"],
+    "input": "Something else",
+    "instructions": "Be brief.",
+    "logit_bias": {"1": 1},
+    "logprobs": True,
+    "max_completion_tokens": 5000,
+    "max_output_tokens": 5000,
+    "max_tokens": 5000,
+    "max_tool_calls": 1,
+    "messages": [user("Something else")],
+    "metadata": {"team": "a"},
+    "modalities": ["text", "audio"],
+    "model": "other-model",
+    "moderation": {"model": "omni-moderation-latest"},
+    "n": 2,
+    "parallel_tool_calls": False,
+    "prediction": {"type": "content", "content": "Hi"},
+    "presence_penalty": 0.5,
+    "previous_response_id": "resp_unknown",
+    "prompt": {"id": "pmpt_1"},
+    "prompt_cache_key": "thread",
+    "prompt_cache_options": {"mode": "explicit"},
+    "prompt_cache_retention": "24h",
+    "reasoning.context": "all_turns",
+    "reasoning.effort": "high",
+    "reasoning.generate_summary": "auto",
+    "reasoning.mode": "pro",
+    "reasoning.summary": "auto",
+    "reasoning_effort": "high",
+    "response_format": {"type": "json_schema", "json_schema": SCHEMA},
+    "safety_identifier": "ada",
+    "seed": 0,
+    "service_tier": "flex",
+    "stop": ["END"],
+    "stream": True,
+    "stream_options.include_obfuscation": True,
+    "stream_options.include_usage": True,
+    "temperature": 0.5,
+    "text.format": {"type": "json_schema", **SCHEMA},
+    "text.verbosity": "low",
+    "tool_choice": "none",
+    "tools": [],
+    "top_logprobs": 2,
+    "top_p": 0.5,
+    "truncation": "auto",
+    "user": "ada",
+    "verbosity": "low",
+    "web_search_options": {"search_context_size": "low"},
+}
+"""For each parameter, a value that asks for something. A new one gets a word, whatever its type."""
+
+OWN_EFFECTS = {
+    "context_management": lambda answer: '"compaction"' in answer.text,
+    "metadata": lambda answer: answer.json().get("metadata") == VALUES["metadata"],
+    "store": lambda answer: answer.json().get("store") is False,
+    "stream_options.include_usage": lambda answer: '"prompt_tokens"' in answer.text,
+    "user": lambda answer: "x-turnwire-session-key" not in answer.headers,
+}
+"""How to see those that the gateway carries out itself. Any other must reach the upstream."""
+
+
+def parameters(wire_type):
+    for name, annotation in get_type_hints(wire_type).items():
+        if name in NESTED:
+            [inner] = [t for t in get_args(annotation) if issubclass(t, Struct)]
+            yield from (f"{name}.{field}" for field in inner.__struct_fields__)
+        else:
+            yield name
+
+
+@pytest.mark.parametrize("endpoint", ["chat", "responses"])
+@pytest.mark.parametrize("door", TYPES)
+def test_every_parameter_is_carried_out_named_or_refused(over, caplog, door, endpoint):
+    fake = {"respond": lambda request: Turn("{}", input_tokens=2000), "strict": False}
+    gateway = over(fake=fake, upstream_endpoint=endpoint)
+
+    def outcome(path, value):
+        outer, _, inner = path.partition(".")
+        base = {"tools": TOOLS[door], **({"stream": True} if outer == "stream_options" else {})}
+        gateway.post(door, **base).raise_for_status()
+        plain = gateway.upstream.requests[-1].body
+        caplog.clear()
+        body = question(door, **base) | {outer: {inner: value} if inner else value}
+        answer = gateway.http.post(door, json=body)
+        if answer.is_error:
+            return "refused" if error_of(answer, answer.status_code)["param"] == outer else None
+        if "parameter_dropped" in answer.headers.get("x-turnwire-notices", ""):
+            gateway.http.get("/models")  # The log is written after the answer.
+            # Each notice is spelt out once, and the two names for a summary share theirs.
+            is_named = f"{inner or outer} was left out" in caplog.text or "summary" in inner
+            return "named" if is_named else None
+        if path in OWN_EFFECTS:
+            return "carried out" if OWN_EFFECTS[path](answer) else None
+        return "carried out" if gateway.upstream.requests[-1].body != plain else None
+
+    paths = sorted({path for wire_type in TYPES[door] for path in parameters(wire_type)})
+    values = {path: VALUES.get(path, "new") for path in paths} | {"store": door == CHAT}
+    outcomes = {path: outcome(path, value) for path, value in values.items()}
+    assert [path for path in paths if outcomes[path] is None] == []
+    assert set(outcomes.values()) == {"carried out", "named", "refused"}
+
+
+@pytest.mark.parametrize("door", TYPES)
+def test_an_unknown_parameter_is_named_unless_it_asks_for_nothing(recording, caplog, door):
+    gateway = recording()
+    quiet = gateway.post(door, top_k=None, tags=[], logprobs=False, top_logprobs=0, store=False)
+    assert "x-turnwire-notices" not in quiet.headers
+    loud = gateway.post(door, top_k=0, **{"a\nforged line": 1})
+    assert loud.headers["x-turnwire-notices"] == "parameter_dropped"
+    gateway.ok(door)
+    assert ("top_k was left out" in caplog.text, "forged" in caplog.text) == (True, False)
+
+
+def test_the_name_on_a_chat_message_is_named(recording):
+    response = recording().post(CHAT, messages=[said("Hi"), {**user("Hello"), "name": "ada"}])
+    assert response.headers["x-turnwire-notices"] == "parameter_dropped"
+
+
+ERASE = {"type": "function", "name": "erase"}
+ONLY_WEATHER = {
+    "type": "allowed_tools",
+    "mode": "auto",
+    "tools": [{"type": "function", "name": "weather"}],
+}
+CHOICES = ["none", {"type": "function", "name": "weather"}, ONLY_WEATHER]
+
+
+@pytest.mark.parametrize("choice", CHOICES, ids=["none", "forced", "allowed_tools"])
+@pytest.mark.parametrize("backend", ["agent", "upstream"])
+def test_a_forbidden_call_is_never_relayed(over, start, ask, choice, backend):
+    if backend == "agent":
+        calls = [ToolCall("1", "erase", "{}"), ToolCall("2", "weather", "{}")]
+        gateway = start(agent=lambda request: ["Well.", *calls])
+    else:
+        gateway = over(
+            Turn("Well.", calls=[Call("erase"), Call("weather")]), "Hi", fake={"strict": False}
+        )
+    response = ask(gateway, tools=[*TOOLS[RESPONSES], ERASE], tool_choice=choice)
+    assert [item.get("name") for item in response["output"]] == [None, "weather"][
+        : 1 + (choice != "none")
+    ]
+    assert response["tool_choice"] == choice
+    if backend == "upstream":
+        ask(gateway, previous_response_id=response["id"])
+        assert "erase" not in json.dumps(gateway.upstream.requests[-1].body)
+
+
+def test_a_chat_client_is_told_of_a_forbidden_call_and_not_given_it(over, stream):
+    gateway = over(Turn("Well.", calls=[Call("weather")]), fake={"strict": False})
+    response = gateway.post(CHAT, tools=TOOLS[CHAT], tool_choice="none", stream=stream)
+    assert ("tool_calls" in response.text, '"finish_reason":"stop"' in response.text) == (
+        False,
+        True,
+    )
+    assert stream or response.headers["x-turnwire-notices"] == "call_dropped"
+
+
+def test_an_answer_that_is_only_a_forbidden_call_fails_for_good(over, stream):
+    thoughtful = Turn(reasoning="Hm.", calls=[Call("weather")])
+    gateway = over(Call("weather"), thoughtful, fake={"strict": False, "dialect": "deepseek"})
+    fields = {"tools": TOOLS[RESPONSES], "tool_choice": "none"}
+    assert error_of(gateway.post(stream=stream, **fields), 400)["param"] == "tool_choice"
+    failed = gateway.final(True, **fields)
+    assert (failed["error"]["code"], kinds(failed)) == ("invalid_prompt", ["reasoning"])
+
+
+def test_a_model_sees_every_tool_only_where_its_server_knows_allowed_tools(over):
+    gateway = over("Hi", "Hi")
+    for model in ("gpt-5.5", "local-model"):
+        gateway.ok(model=model, tools=[*TOOLS[RESPONSES], ERASE], tool_choice=ONLY_WEATHER)
+    sent = [(len(r.body["tools"]), r.body["tool_choice"]) for r in gateway.upstream.requests]
+    assert sent == [(2, ONLY_WEATHER), (1, "auto")]
