@@ -4,6 +4,7 @@ import copy
 import gzip
 import json
 import random
+import re
 import socket
 import threading
 import tracemalloc
@@ -139,13 +140,20 @@ SEEDS = {
             {"type": "custom_tool_call", "call_id": "d", "name": "run", "input": "ls"},
             {"type": "function_call_output", "call_id": "c", "output": "3"},
             {"type": "custom_tool_call_output", "call_id": "d", "output": []},
+            {"type": "function_call_output", "name": "timer", "output": "noon"},
+            {"type": "additional_tools", "tools": [{"type": "function", "name": "more"}]},
+            {"type": "tool_search_call", "execution": "client", "call_id": "s", "arguments": {}},
+            {"type": "tool_search_output", "execution": "client", "call_id": "s", "tools": []},
+            {"type": "agent_message", "author": "a", "content": [{"text": "c"}]},
         ],
         "tools": [
             *TOOLS[RESPONSES],
             {"type": "custom", "name": "run", "format": {"type": "grammar", **GRAMMAR}},
             {"type": "namespace", "name": "geo", "tools": [{"type": "function", "name": "f"}]},
             {"type": "web_search"},
+            {"type": "tool_search", "execution": "client", "parameters": {}},
         ],
+        "context_management": [{"type": "compaction", "compact_threshold": 1000}],
         "tool_choice": {"type": "allowed_tools", "tools": [{"type": "custom", "name": "run"}]},
         "text": {"format": {"type": "json_schema", **FORMAT}, "verbosity": "low"},
         "reasoning": {"effort": "low", "summary": "auto"},
@@ -228,7 +236,7 @@ def mutate(body, chance):
 @pytest.mark.parametrize("model", ["agent", "local-model", "gpt-5.6-terra"])
 def test_no_malformed_request_draws_a_500(over, recording, door, model):
     if model == "agent":
-        gateway = recording(takes(images=True, files=True))
+        gateway = recording(takes(images=True, files=True, compaction=True))
     else:
         fake = {"respond": lambda request: "Hi", "strict": False}
         gateway = over(fake=fake, allow_hosted_tools=["web_search"])
@@ -242,6 +250,9 @@ def test_no_malformed_request_draws_a_500(over, recording, door, model):
         assert "server_error" not in response.text, body
         if response.status_code != 200:
             assert error_of(response, response.status_code)["message"]
+        elif stored := re.search("resp_[0-9a-f]{32}", response.text):
+            assert gateway.http.get(f"/responses/{stored[0]}/input_items").status_code < 500, body
+            assert gateway.http.post("/responses/compact", content=body).status_code < 500, body
         statuses.add(response.status_code)
     assert statuses >= {200, 400}
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tests.support.gateway import CHAT, RESPONSES, TOOLS, error_of, kinds, question, said, user
 from turnwire import ToolCall
-from turnwire.testing import Call, Turn
+from turnwire.testing import Call, RawResponse, Turn
 from turnwire_schemas.chat import accept as chat
 from turnwire_schemas.open_responses import accept as standard
 from turnwire_schemas.responses import accept as openai
@@ -194,6 +194,21 @@ def test_an_answer_that_is_only_a_forbidden_call_fails_for_good(over, stream):
     assert error_of(gateway.post(stream=stream, **fields), 400)["param"] == "tool_choice"
     failed = gateway.final(True, **fields)
     assert (failed["error"]["code"], kinds(failed)) == ("invalid_prompt", ["reasoning"])
+
+
+def test_a_call_cannot_take_a_forbidden_name_once_it_has_begun(over):
+    call = {"type": "function_call", "call_id": "c", "name": "weather", "arguments": "{}"}
+    erase = {**call, "name": "erase"}
+    events = [
+        {"type": "response.output_item.added", "output_index": 0, "item": call},
+        {"type": "response.output_item.done", "output_index": 0, "item": erase},
+        {"type": "response.completed", "response": {"status": "completed", "output": [erase]}},
+    ]
+    body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+    gateway = over(RawResponse(body), upstream_endpoint="responses")
+    sent = gateway.events(tools=[*TOOLS[RESPONSES], ERASE], tool_choice=ONLY_WEATHER)[:-1]
+    assert sent[-1]["type"] == "response.failed"
+    assert "response.output_item.done" not in [event["type"] for event in sent]
 
 
 def test_a_model_sees_every_tool_only_where_its_server_knows_allowed_tools(over):

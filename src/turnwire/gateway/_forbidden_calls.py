@@ -21,10 +21,16 @@ async def without_forbidden_calls(
     hidden: set[int] = set()
     async with aclosing(events):
         async for event in events:
-            if isinstance(event, PartStart | PartEnd) and tools.forbids(event.part):
-                hidden.add(event.index)
-            elif isinstance(event, ReplyEnd):
+            if isinstance(event, ReplyEnd):
                 yield ReplyEnd(_permitted(event.reply, tools, context))
+            elif isinstance(event, PartStart) and tools.forbids(event.part):
+                hidden.add(event.index)
+            elif isinstance(event, PartEnd) and tools.forbids(event.part) != (
+                event.index in hidden
+            ):
+                # What was sent of it, or held back, can no longer be put right.
+                message = "The upstream server changed the name of a call. Try again."
+                raise Failure(502, "server_error", message)
             elif not (isinstance(event, ArgumentsDelta | PartEnd) and event.index in hidden):
                 yield event
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from time import time
+from typing import TYPE_CHECKING, cast
 
 from turnwire._endpoints.from_wire import WireFault
 from turnwire._vocabulary.codec.json_text import JsonObject, dump_json, parse_json
@@ -24,6 +25,9 @@ from turnwire.gateway._responses.listed_items import listed_items
 from turnwire.gateway._responses.recency import estimate_tokens, split_latest, split_open
 from turnwire.gateway._responses.resource import wire_usage
 
+if TYPE_CHECKING:
+    from turnwire_schemas.open_responses import emit
+
 _INDEX = -1
 """A backend counts its parts from 0."""
 
@@ -40,18 +44,16 @@ class Compactor:
         self._context = context
         self._usage = Usage()
 
-    async def resource(self) -> JsonObject:
+    async def resource(self) -> emit.CompactResource:
         """`POST /v1/responses/compact`."""
         item = await self._on_request(seals_standing=True)
         self._context.usage, id = self._usage, new_id("resp_")
+        input = parse_json(dump_json(self._intake.input))
         return {
             "id": id,
             "object": "response.compaction",
             "created_at": int(time()),
-            "output": [
-                *_kept(listed_items(parse_json(dump_json(self._intake.input)), id)),
-                item.item,
-            ],
+            "output": cast("list[emit.ItemField]", [*_kept(listed_items(input, id)), item.item]),
             "usage": wire_usage(self._usage),
         }
 

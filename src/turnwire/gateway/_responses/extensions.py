@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Raw, Struct, field
 
 from turnwire._endpoints.from_wire import decode
+from turnwire._vocabulary.codec.json_text import dump_json
 
 
 class ReasoningExtras(Struct):
@@ -66,6 +68,12 @@ class AgentMessage(Struct):
 
 class _Executed(Struct):
     execution: str | None = None
+
+
+def read_extras(fields: Mapping[str, Raw]) -> RequestExtras:
+    """These few are picked out first, which spares another pass over a long input."""
+    ours = {name: fields[name] for name in RequestExtras.__struct_fields__ if name in fields}
+    return decode(dump_json(ours), RequestExtras)
 
 
 def is_run_by_client(raw: Raw, at: str) -> bool:

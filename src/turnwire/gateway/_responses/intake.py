@@ -16,7 +16,7 @@ from turnwire.gateway._request import Request
 from turnwire.gateway._responses.archive import Archive
 from turnwire.gateway._responses.chain import Chain
 from turnwire.gateway._responses.compacted import Compacted, expand, is_compaction
-from turnwire.gateway._responses.extensions import RequestExtras
+from turnwire.gateway._responses.extensions import RequestExtras, read_extras
 from turnwire.gateway._responses.input_items import InputReader
 from turnwire.gateway._responses.outputs import check_answers, join_outputs
 from turnwire.gateway._responses.references import resolve_references
@@ -70,9 +70,10 @@ class Intake:
 async def take_in(
     body: bytes, runtime: Runtime, context: RequestContext, lane: Lane | None = None
 ) -> Intake:
-    wire, extras = decode(body, CreateResponseBody), decode(body, RequestExtras)
+    wire, fields = decode(body, CreateResponseBody), decode(body, dict[str, Raw])
+    extras = read_extras(fields)
     check_offered(wire, extras)
-    report_unread(decode(body, dict[str, Raw]), READ, context)
+    report_unread(fields, READ, context)
     seal = Seal(await runtime.state.seal_key(), context.scope)
     archive, chain = Archive(runtime.state, context.scope), Chain(runtime, context.scope, lane)
     input = [] if wire.input is None else wire.input
