@@ -98,7 +98,7 @@ def test_every_body_and_event_fits_the_standard(over, model):
         Turn("Rude", stop="content_filter"),
     ]
     failures = [Fail("Half an answer"), Cut(Turn(calls=[OSLO]))]
-    gateway = over(*turns, *turns, *failures, fake={"dialect": "deepseek"})
+    gateway = over(*turns, *turns, *failures, fake={"dialect": "deepseek", "strict": False})
     fields = {
         "model": model,
         "instructions": "Be brief.",

@@ -5,6 +5,7 @@ import stat
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,16 @@ from tests.support.gateway import (
     user,
     wait_until,
 )
-from turnwire import AssistantMessage, Image, Reasoning, Text, ToolCall, ToolResult, UserMessage
+from turnwire import (
+    AssistantMessage,
+    Image,
+    Origin,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from turnwire.gateway import takes
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "gateway-store-v1.sql"
@@ -106,6 +116,18 @@ def test_a_configured_key_opens_seals_without_a_shared_store(start, tmp_path):
     for gateway in (two, three):
         gateway.ok(input=history)
     assert [THOUGHT in request.history[0].parts for request in asked[1:]] == [True, False]
+
+
+def test_a_seal_keeps_the_path_that_tells_vendors_on_one_host_apart(start):
+    asked, origin = [], Origin("chat", "proxy.example", "/vendor/v1")
+
+    def agent(request):
+        asked.append(request)
+        return [replace(THOUGHT, origin=origin), "Hi"]
+
+    gateway = start(agent=agent)
+    gateway.ok(input=[*gateway.ok()["output"], user("More")])
+    assert asked[1].history[0].parts[0].origin.path == origin.path
 
 
 def test_nothing_is_stored_for_store_false(start, database, stream):

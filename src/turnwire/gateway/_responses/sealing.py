@@ -10,6 +10,7 @@ from __future__ import annotations
 import hmac
 import os
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -33,7 +34,7 @@ class Seal:
         self._scope = scope
 
     def seal(self, part: Reasoning) -> str:
-        origin = part.origin and {"endpoint": part.origin.endpoint, "host": part.origin.host}
+        origin = part.origin and asdict(part.origin)
         # An agent's own reasoning has no item, and is only its words.
         words = {} if part.item else {"text": part.text, "summary": part.summary}
         return self._encrypt(_REASONING, {"origin": origin, "item": part.item, **words})
