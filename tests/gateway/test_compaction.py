@@ -126,6 +126,29 @@ def test_reported_usage_compacts_after_the_answer_and_its_call_stays_open(over, 
         assert (len(made["tool_calls"]), answered["content"]) == (1, "3 °C")
 
 
+def test_a_server_with_its_own_compaction_is_still_asked_for_text(over):
+    gateway = over(SUMMARY, "Yes.")
+    output = compact(gateway, OLD, model="gpt-5.5").json()["output"]
+    gateway.ok(input=[*output, user("Sure?")])
+    assert [request.path for request in gateway.upstream.requests] == [
+        "/v1/responses",
+        "/v1/chat/completions",
+    ]
+    assert_compacted(gateway)
+
+
+def test_a_history_too_long_for_one_request_is_summarised_in_pieces(over):
+    def model(request):
+        is_too_long = len(json.dumps(request.body)) > 4000
+        return Reject(400, code="context_length_exceeded") if is_too_long else SUMMARY
+
+    gateway = over(fake={"respond": model, "chat_only": True})
+    compacted = compact(gateway, OLD, model="gpt-5.5").json()
+    assert compacted["usage"]["total_tokens"] > 15, "the pieces add up"
+    gateway.ok(input=[*compacted["output"], user("Sure?")])
+    assert_compacted(gateway)
+
+
 def test_a_good_answer_outlives_a_failed_summary(over):
     response = over(Turn("Hi", input_tokens=2000), Reject(500)).post(**AUTOMATIC)
     assert kinds(response.json()) == ["message"]

@@ -1,4 +1,4 @@
-"""Asking a backend to sum a conversation up, as an ordinary answer."""
+"""A backend's summary of a conversation. An agent is asked for it as for an ordinary answer."""
 
 from __future__ import annotations
 

@@ -7,24 +7,34 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from turnwire._client.address import parse_address
 from turnwire._client.async_client import AsyncClient
+from turnwire._client.call.remedies import is_missing_route
+from turnwire._client.memory import Lessons
 from turnwire._vocabulary.codec.wire import decode
-from turnwire._vocabulary.errors import APIError, ConfigError, ProtocolError, TurnwireError
+from turnwire._vocabulary.compaction import Compaction
+from turnwire._vocabulary.conversation import Conversation
+from turnwire._vocabulary.errors import (
+    APIError,
+    ConfigError,
+    OutputError,
+    ProtocolError,
+    TurnwireError,
+)
 from turnwire._vocabulary.events import ReplyEnd
+from turnwire._vocabulary.messages import AssistantMessage
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import Endpoint
 from turnwire.gateway._agent import Taken
-from turnwire.gateway._backends import Events, last_reply
+from turnwire.gateway._backends import Events
 from turnwire.gateway._backends.endpoint_memory import ChatOnlyModels
-from turnwire.gateway._backends.summary import Summary, summary_of, with_instruction
+from turnwire.gateway._backends.summary import Summary, no_summary
 from turnwire.gateway._backends.upstream_errors import (
     NO_SUCH_ROUTE,
     as_failure,
-    lacks_route,
     unavailable,
 )
 from turnwire.gateway._backends.upstream_options import call_options
@@ -61,6 +71,8 @@ class UpstreamBackend:
             stream_reasoning=True,
         )
         setup = self._client._target.config
+        # A vendor's own compaction could not be read by another model, so always ask for text.
+        setup.lessons = Lessons(structs.replace(setup.server, compact=False))
         self._address = setup.address
         try:
             self._headers = setup.headers(setup.key, {}, stream=False)
@@ -83,7 +95,18 @@ class UpstreamBackend:
                 return
 
     async def summarise(self, request: Request, context: RequestContext) -> Summary:
-        return summary_of(await last_reply(self.answer(with_instruction(request), context)))
+        # `compact` keeps what the model has yet to answer, and the door has made that cut itself.
+        conversation = Conversation([*request.messages, AssistantMessage()])
+        for route in self._routes(request, context):
+            with route as options:
+                try:
+                    usage = await self._client.compact(conversation, **options)
+                except OutputError:
+                    raise no_summary() from None
+                break
+        compaction = conversation.messages[-1]
+        assert isinstance(compaction, Compaction), "there was something to summarise"
+        return Summary(compaction.summary, usage)
 
     async def models(self) -> list[str]:
         import httpx
@@ -128,7 +151,7 @@ class UpstreamBackend:
                     missing.append(error)
                     del context.notices[noticed:]
                     return
-                if missing and lacks_route(error):
+                if missing and isinstance(error, APIError) and is_missing_route(error):
                     error = missing[0]
                 raise as_failure(error, self._address, request.messages_param) from None
             if missing:

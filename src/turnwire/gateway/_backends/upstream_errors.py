@@ -46,10 +46,6 @@ def as_failure(error: TurnwireError, address: Address, messages_param: str) -> F
     return failure
 
 
-def lacks_route(error: TurnwireError) -> bool:
-    return isinstance(error, APIError) and error.status in NO_SUCH_ROUTE and not _lacks_model(error)
-
-
 def unavailable(cause: str) -> Failure:
     return Failure(502, "server_error", "The upstream server failed. Try again.", cause=cause)
 
@@ -63,7 +59,7 @@ def _failure(error: APIError, address: Address) -> Failure:
         return _for_the_operator(502, "server_error", message)
     if _lacks_model(error):
         return Failure(404, "model_not_found", _retold(error.message, address), param="model")
-    if lacks_route(error) or 300 <= (error.status or 0) < 400:
+    if error.status in NO_SUCH_ROUTE or 300 <= (error.status or 0) < 400:
         message = "The upstream server lacks the route that the gateway calls. Tell its operator."
         return _for_the_operator(424, "upstream_unusable", message)
     if isinstance(error, ContextOverflowError):

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from itertools import filterfalse
 from time import time
 from typing import TYPE_CHECKING, cast
 
+from turnwire._client.run.transcript import estimate_tokens
 from turnwire._endpoints.from_wire import WireFault
 from turnwire._vocabulary.codec.json_text import JsonObject, dump_json, parse_json
 from turnwire._vocabulary.events import PartEnd, PartStart, ReplyEnd
@@ -22,7 +24,7 @@ from turnwire.gateway._handler import Handler
 from turnwire.gateway._responses.compacted import Compacted, is_standing
 from turnwire.gateway._responses.intake import Intake
 from turnwire.gateway._responses.listed_items import listed_items
-from turnwire.gateway._responses.recency import estimate_tokens, split_latest, split_open
+from turnwire.gateway._responses.recency import split_latest, split_open
 from turnwire.gateway._responses.resource import wire_usage
 
 if TYPE_CHECKING:
@@ -70,8 +72,9 @@ class Compactor:
         """`context_management`: before the answer by an estimate, or else after by its usage."""
         intake, before = self._intake, list[OpaqueItem]()
         old, recent = split_latest(intake.history)
+        savable = estimate_tokens(list(filterfalse(is_standing, old)))
         # A summary of very little would save nothing.
-        if estimate_tokens(intake.history) >= threshold <= 4 * estimate_tokens(old):
+        if savable >= threshold / 4 and savable + estimate_tokens(recent) >= threshold:
             before.append(await self._compact(old, recent, replaces=True))
             for event in _events_of(before[0]):
                 yield event

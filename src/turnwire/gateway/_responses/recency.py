@@ -1,20 +1,11 @@
-"""How large a history is, and which end of it is too recent to summarise."""
+"""Which end of a history is too recent to summarise."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from turnwire._vocabulary.messages import AssistantMessage, Message, ToolResult, UserMessage
-from turnwire._vocabulary.parts import Document, Image, Part, Pdf, Text, ToolCall
-
-_BYTES_PER_TOKEN = 4
-_ATTACHMENT_BYTES = 4000
-
-
-def estimate_tokens(history: Sequence[Message]) -> int:
-    """Count only what a summary could replace."""
-    said = (m for m in history if isinstance(m, UserMessage | AssistantMessage | ToolResult))
-    return sum(_size(part) for message in said for part in message.parts) // _BYTES_PER_TOKEN
+from turnwire._vocabulary.messages import AssistantMessage, Message, ToolResult
+from turnwire._vocabulary.parts import ToolCall
 
 
 def split_latest(history: list[Message]) -> tuple[list[Message], list[Message]]:
@@ -37,11 +28,3 @@ def _last_said(history: Sequence[Message]) -> tuple[int, set[str]]:
         if isinstance(message := history[position], AssistantMessage):
             return position, {part.id for part in message.parts if isinstance(part, ToolCall)}
     return -1, set()
-
-
-def _size(part: Part) -> int:
-    if isinstance(part, Text | Document):
-        return len(part.text.encode(errors="replace"))
-    if isinstance(part, ToolCall):
-        return len(part.arguments)
-    return _ATTACHMENT_BYTES if isinstance(part, Image | Pdf) else 0
