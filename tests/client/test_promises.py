@@ -23,6 +23,7 @@ from turnwire import (
     AsyncClient,
     CancelToken,
     Client,
+    Compaction,
     Conversation,
     ToolCall,
     ToolError,
@@ -366,7 +367,8 @@ class Loop(RuleBasedStateMachine):
             assert not is_alone or "Another run" not in str(error), "an ended run was in the way"
         messages = self.conversation.messages
         if result is not None and not result.pending and is_alone:
-            assert messages[-1] == result.reply.message, "a message was left unanswered"
+            spoken = [m for m in messages if not isinstance(m, Compaction)]
+            assert spoken[-1] == result.reply.message, "a message was left unanswered"
         if len(self.abandoned) == abandoned and is_alone:
             for n in self.effects:
                 results = self.after(self.conversation, n)[0]
