@@ -219,7 +219,7 @@ def test_a_steer_or_an_interrupt_is_refused_without_harm_to_the_running_turn(hel
 
 
 def test_a_turn_takes_a_request_slot_and_an_idle_socket_does_not(held):
-    gateway = held(max_concurrent=1, max_sockets=2)
+    gateway = held(max_concurrent=1, max_sockets=2, tokens={"only": TOKEN})
     with gateway.socket() as busy, gateway.socket() as other:
         assert refusal_of(gateway) == (429, "rate_limit_exceeded")
         busy.send()

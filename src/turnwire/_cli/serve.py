@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import click
 
 
@@ -27,8 +29,9 @@ import click
     help="sqlite:///PATH or redis://HOST.  [default: SQLite in your data folder]",
 )
 @click.option("--workers", type=int, help="How many processes serve.  [default: 1]")
-@click.option("--config", metavar="FILE", help="A TOML file of settings.")
-def serve(config: str | None, **flags: object) -> None:
+@click.option("--config", metavar="FILE", help="A TOML file of settings. SIGHUP reloads it.")
+@click.option("--check", is_flag=True, help="Only check the settings, and exit.")
+def serve(config: str | None, check: bool, **flags: object) -> None:
     """Serve Open Responses in front of an agent or a model server.
 
     Clients send the token in TURNWIRE_GATEWAY_TOKEN. If there is none, one is made and printed.
@@ -45,16 +48,20 @@ def serve(config: str | None, **flags: object) -> None:
     import secrets
 
     from turnwire.gateway import _serving
-    from turnwire.gateway._configuration import resolve
+    from turnwire.gateway._configuration import reread, resolve
 
     settings = resolve(config, flags)
     made = None if settings["tokens"] else f"tw-{secrets.token_urlsafe(24)}"
     if made:
         settings["tokens"] = {"default": made}
+    if check:
+        _serving.check(settings)
+        click.echo("The settings are valid.")
+        return
 
     def announce(url: str) -> None:
         if made:
             click.echo(f"Token for this run (set TURNWIRE_GATEWAY_TOKEN to keep one): {made}")
         click.echo(f"Listening on {url}")
 
-    _serving.serve(settings, announce)
+    _serving.serve(settings, partial(reread, config, flags, made), announce)

@@ -12,7 +12,6 @@ from turnwire._client.config import ClientConfig
 from turnwire._transport.interface import AsyncTransport, Transport
 
 _FAILURES_TO_SKIP = 3
-_SKIP_SECONDS = 30.0
 _MOST_MODELS = 256
 
 
@@ -20,13 +19,10 @@ class Health:
     """Which of a server's models keep failing. Limits and outages are often a model's own."""
 
     def __init__(self) -> None:
+        self.skip_seconds = 30.0
         self._lock = threading.Lock()
         self._failing: dict[str, tuple[int, float]] = {}
         """By model: its failures in a row, and the time until which it is skipped."""
-
-    @property
-    def is_failing(self) -> bool:
-        return any(count >= _FAILURES_TO_SKIP for count, _ in list(self._failing.values()))
 
     def admits(self, model: str) -> bool:
         """Whether a call should try it. After each pause, one call finds out for all."""
@@ -38,13 +34,13 @@ class Health:
                 return True
             if monotonic() < until:
                 return False
-            self._failing[model] = count, monotonic() + _SKIP_SECONDS
+            self._failing[model] = count, monotonic() + self.skip_seconds
             return True
 
     def failed(self, model: str) -> None:
         with self._lock:
             count, _ = self._failing.pop(model, (0, 0.0))
-            self._failing[model] = count + 1, monotonic() + _SKIP_SECONDS
+            self._failing[model] = count + 1, monotonic() + self.skip_seconds
             if len(self._failing) > _MOST_MODELS:
                 del self._failing[next(iter(self._failing))]
 

@@ -6,14 +6,14 @@ import os
 from typing import TYPE_CHECKING, Unpack
 
 from turnwire._vocabulary.spelling import hint
-from turnwire.gateway._agent import AgentRequest, takes
+from turnwire.gateway._agent import AgentError, AgentRequest, takes
 from turnwire.gateway._extras import require_extra
 from turnwire.gateway._settings import Settings
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-__all__ = ["AgentRequest", "Settings", "create_app", "takes"]
+__all__ = ["AgentError", "AgentRequest", "Settings", "create_app", "takes"]
 
 
 def create_app(

@@ -3,50 +3,107 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from hashlib import sha256
 from hmac import compare_digest
 
 from turnwire._vocabulary.errors import ConfigError
+from turnwire.gateway._configuration import from_variable
 from turnwire.gateway._failure import Failure
+from turnwire.gateway._settings import TokenSettings
+from turnwire.gateway._store.state import State
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
     name: str
     scope: str = field(repr=False)
-    """Stands for the token in stored keys, seals and session keys. Its derivation is fixed."""
+    """Stands for the token's owner in stored keys, seals and session keys."""
+    limits: TokenSettings = field(repr=False)
+
+    def may_use(self, model: str) -> bool:
+        allowed = self.limits.get("models")
+        return allowed is None or any(model == one or fnmatchcase(model, one) for one in allowed)
 
 
 class Tokens:
-    def __init__(self, tokens: Mapping[str, str]) -> None:
+    """An owner is known by the first secret that it had. The store leads from any later one to it.
+
+    Attributes:
+        are_settled: The store has been asked for the owners.
+    """
+
+    def __init__(self, tokens: Mapping[str, str | TokenSettings]) -> None:
         if not tokens:
             raise ConfigError(
                 "The gateway needs a bearer token. Set TURNWIRE_GATEWAY_TOKEN, or pass tokens=."
             )
-        self._callers: dict[bytes, Caller] = {}
-        for name, token in tokens.items():
-            if not re.fullmatch(r"[!-~]+", token := token.strip()):
+        self.are_settled = False
+        self._names: dict[bytes, str] = {}
+        self._scopes: dict[str, list[str]] = {}
+        self._callers: dict[str, Caller] = {}
+        for name, given in tokens.items():
+            limits: TokenSettings = {"secrets": given} if isinstance(given, str) else given
+            digests = dict.fromkeys(map(_digest, _secrets(name, limits)))
+            for digest in digests:
+                if (twin := self._names.setdefault(digest, name)) != name:
+                    raise ConfigError(
+                        f"The secrets of the tokens {twin!r} and {name!r} are equal. "
+                        "Change one, in gateway.tokens."
+                    )
+            # This derivation is fixed: stored keys and seals depend on it.
+            self._scopes[name] = [sha256(b"scope " + one).hexdigest()[:32] for one in digests]
+            self._callers[name] = Caller(name, self._scopes[name][-1], limits)
+
+    def __len__(self) -> int:
+        return len(self._callers)
+
+    @property
+    def are_rotating(self) -> bool:
+        return len(self._names) > len(self._callers)
+
+    async def settle(self, state: State) -> None:
+        names: dict[str, str] = {}
+        for name, scopes in self._scopes.items():
+            owner = await state.owner(scopes)
+            if (twin := names.setdefault(owner, name)) != name:
                 raise ConfigError(
-                    f"The token {name!r} must be ASCII, with no spaces, and not empty."
+                    f"The secrets of the tokens {twin!r} and {name!r} were once one token's, so "
+                    "each could read the other's state. Give one of them wholly new secrets."
                 )
-            digest = _digest(token)
-            if twin := self._callers.get(digest):
-                raise ConfigError(f"The tokens {twin.name!r} and {name!r} are equal. Change one.")
-            self._callers[digest] = Caller(name, sha256(b"scope " + digest).hexdigest()[:32])
+        self._callers = {
+            name: replace(self._callers[name], scope=owner) for owner, name in names.items()
+        }
+        self.are_settled = True
 
     def identify(self, authorization: str) -> Caller:
         scheme, _, token = authorization.partition(" ")
         offered = _digest(token.strip())
         # Digests are all of one length, and all are compared, so the time taken tells nothing.
-        found = [who for digest, who in self._callers.items() if compare_digest(digest, offered)]
+        found = [name for digest, name in self._names.items() if compare_digest(digest, offered)]
         if found and scheme.lower() == "bearer":
-            return found[0]
+            return self._callers[found[0]]
         message = "The token is missing or wrong. Send the header `Authorization: Bearer TOKEN`."
         failure = Failure(401, "invalid_api_key", message)
         failure.headers["www-authenticate"] = "Bearer"
         raise failure
+
+
+def _secrets(name: str, token: TokenSettings) -> list[str]:
+    key, secrets = f"gateway.tokens.{name}", _listed(token.get("secrets", ()))
+    for variable in _listed(token.get("secrets_env", ())):
+        secrets += from_variable(variable, f"{key}.secrets_env").replace(",", " ").split()
+    if not secrets:
+        raise ConfigError(f"{key} has no secret. Add secrets or secrets_env.")
+    if not all(re.fullmatch(r"[!-~]+", secret) for secret in secrets):
+        raise ConfigError(f"The token {name!r} must be ASCII, with no spaces, and not empty.")
+    return secrets
+
+
+def _listed(value: str | Sequence[str]) -> list[str]:
+    return [entry.strip() for entry in ([value] if isinstance(value, str) else value)]
 
 
 def _digest(token: str) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -76,3 +77,16 @@ def taken_by(agent: Agent) -> Taken:
         if isinstance(marked := getattr(holder, _MARK, None), Taken):
             return marked
     return Taken()
+
+
+class AgentError(Exception):
+    """Raise this in an agent to refuse a request. The client gets all three arguments."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        if not (isinstance(status, int) and 400 <= status < 600):
+            raise ValueError(f"status must be from 400 to 599, not {status!r}.")
+        if not re.fullmatch(r"[\w.-]{1,64}", code, re.ASCII):
+            raise ValueError('code must be a short name such as "out_of_scope".')
+        super().__init__(message)
+        self.status = status
+        self.code = code

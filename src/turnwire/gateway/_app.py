@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 
 from starlette.datastructures import Headers
@@ -9,31 +12,47 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from turnwire._vocabulary.errors import ConfigError
-from turnwire.gateway import _models
+from turnwire.gateway import _models, _probes
 from turnwire.gateway._context import RequestContext
+from turnwire.gateway._failure import Failure
 from turnwire.gateway._frontend import FRONTENDS
-from turnwire.gateway._routes import Inbound, Route, RouteTable
-from turnwire.gateway._runtime import Runtime, open_runtime
+from turnwire.gateway._routes import Inbound, RouteTable
+from turnwire.gateway._runtime import Runtime, Shared
 from turnwire.gateway._settings import Settings
-from turnwire.gateway._sinks import send_failure, send_json
+from turnwire.gateway._sinks import send_failure
 
-_HEALTH = "/health"
+_PROBES = frozenset(route.template for route in _probes.ROUTES)
 
 
 class Gateway:
+    """`on_start` is called in the event loop, where the server gives the app a lifespan."""
+
     def __init__(self, settings: Settings) -> None:
-        packages = [package for switch, package in FRONTENDS.items() if settings.get(switch)]
-        if not packages:
-            flags = " or ".join(f"--{switch.replace('_', '-')}" for switch in FRONTENDS)
-            raise ConfigError(
-                f"No route is switched on. Pass {flags} (in Python, responses=True), or set "
-                "gateway.http.endpoints.responses.enabled = true in the file."
-            )
-        self.runtime = open_runtime(settings)
-        routes = [Route("GET", _HEALTH, _health, needs_token=False), *_models.ROUTES]
-        for package in packages:
-            routes += import_module(package).open_frontend()
-        self._routes = RouteTable(routes)
+        self._routes = _route_table(settings)
+        self.shared = Shared(settings)
+        self.shared.runtime = Runtime(settings, self.shared)
+        self.on_start: Callable[[], object] = lambda: None
+        self._retiring: dict[asyncio.Task[None], Runtime] = {}
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.shared.runtime
+
+    async def prepare(self, runtime: Runtime) -> None:
+        """Find now what would otherwise fail the first request."""
+        try:
+            await runtime.state.seal_key()
+            await runtime.tokens.settle(runtime.state)
+        except Failure as failure:
+            raise ConfigError(f"{failure.cause} Mend it, or choose another with --store.") from None
+
+    async def reload(self, settings: Settings) -> None:
+        """Requests in progress end as they began. If this raises, nothing has changed."""
+        routes, runtime = _route_table(settings), Runtime(settings, self.shared)
+        await self.prepare(runtime)
+        old, self.shared.runtime, self._routes = self.runtime, runtime, routes
+        self._retiring[task := asyncio.create_task(old.retire())] = old
+        task.add_done_callback(self._retiring.pop)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -50,8 +69,8 @@ class Gateway:
             refuse = _as_denial(scope, send) if scope["type"] == "websocket" else send
             await send_failure(refuse, context, context.failure_of(error))
         finally:
-            if context.route != _HEALTH:
-                context.report(runtime.explained)
+            if context.route not in _PROBES:
+                runtime.report(context)
         return None
 
     async def _serve(
@@ -60,24 +79,39 @@ class Gateway:
         found = self._routes.match(scope["path"].removeprefix(scope.get("root_path", "")))
         context.route, headers = found.template, context.request_headers
         if found.needs_token:
-            context.caller = runtime.tokens.identify(headers.get("authorization", ""))
+            await runtime.identify(context)
         route = found.route(context.method, headers)
-        inbound = Inbound(runtime, context, found.name, scope, receive, send)
-        if not route.needs_token:
-            return await route.serve(inbound)
-        with runtime.sockets if route.method == "WEBSOCKET" else runtime.requests:
-            return await route.serve(inbound)
+        work = partial(route.serve, Inbound(runtime, context, found.name, scope, receive, send))
+        if route.is_probe:
+            await work()
+        elif route.method == "WEBSOCKET":
+            await runtime.hold_socket(context, work)
+        else:
+            await runtime.admit(context, work)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
+        self.on_start()
         await send({"type": "lifespan.startup.complete"})
         await receive()
-        await self.runtime.close()
+        for runtime in (self.runtime, *self._retiring.values()):
+            await runtime.close()
+        await self.shared.state.close()
         await send({"type": "lifespan.shutdown.complete"})
 
 
-async def _health(inbound: Inbound) -> None:
-    await send_json(inbound.send, inbound.context, {"status": "ok"})
+def _route_table(settings: Settings) -> RouteTable:
+    packages = [package for switch, package in FRONTENDS.items() if settings.get(switch)]
+    if not packages:
+        flags = " or ".join(f"--{switch.replace('_', '-')}" for switch in FRONTENDS)
+        raise ConfigError(
+            f"No route is switched on. Pass {flags} (in Python, responses=True), or set "
+            "gateway.http.endpoints.responses.enabled = true in the file."
+        )
+    routes = [*_probes.ROUTES, *_models.ROUTES]
+    for package in packages:
+        routes += import_module(package).open_frontend()
+    return RouteTable(routes)
 
 
 def _as_denial(scope: Scope, send: Send) -> Send:

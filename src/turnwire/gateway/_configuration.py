@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping
-from typing import Literal, TypeAlias, cast, get_args, get_origin
+from typing import Literal, Required, TypeAlias, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from turnwire._capabilities.tables import read_toml
 from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.spelling import hint
-from turnwire.gateway._settings import DEFAULTS, FILE_KEYS, VARIABLES, ServeSettings
+from turnwire.gateway._settings import (
+    DEFAULTS,
+    FILE_KEYS,
+    VARIABLES,
+    ModelRoute,
+    ServeSettings,
+    TokenSettings,
+    UpstreamSettings,
+)
 
 _Entry: TypeAlias = tuple[str, object, str]
 """A setting's name, its value, and where the user wrote it."""
 
-_BACKENDS = {"agent", "upstream"}
+_SERVERS = {"upstream", "upstreams"}
+_ROWS: Mapping[str, type] = {"tokens": TokenSettings, "upstreams": UpstreamSettings}
 
 
 def resolve(config: str | os.PathLike[str] | None, given: Mapping[str, object]) -> ServeSettings:
@@ -31,10 +41,16 @@ def resolve(config: str | os.PathLike[str] | None, given: Mapping[str, object]) 
             checked = _check(name, value, where)
             if layer.setdefault(name, checked) != checked:
                 raise ConfigError(f"{where} contradicts its other spelling. Keep one of the two.")
-        if chosen := _BACKENDS & layer.keys():
-            if chosen == _BACKENDS:
-                raise ConfigError("There is both an agent and an upstream. Choose one.")
-            settings = {name: value for name, value in settings.items() if name not in _BACKENDS}
+        if "agent" in layer and _SERVERS & layer.keys():
+            raise ConfigError("There is both an agent and an upstream. Choose one.")
+        replaced = (
+            {*_SERVERS, "models"}
+            if "agent" in layer
+            else {"agent"}
+            if _SERVERS & layer.keys()
+            else ()
+        )
+        settings = {name: value for name, value in settings.items() if name not in replaced}
         settings |= layer
     return cast("ServeSettings", settings)
 
@@ -71,11 +87,75 @@ def _from_environment() -> Iterator[_Entry]:
 def _check(name: str, value: object, where: str) -> object:
     if name == "agent" and callable(value):
         return value
+    if name in (*_ROWS, "models") and isinstance(value, Mapping):
+        table, _, file = where.partition(" in ")
+        place = f" in {file}" if file else ""
+        return {
+            key: _entry(name, row, f"{table}.{_quoted(key)}", place) for key, row in value.items()
+        }
     annotation = str if name == "agent" else ServeSettings.__annotations__[name]
+    return _convert(value, dict if name in (*_ROWS, "models") else annotation, where)
+
+
+def _entry(name: str, row: object, key: str, place: str) -> object:
+    if name == "tokens" and not isinstance(row, Mapping):
+        return _convert(row, str, key + place)
+    if name != "models":
+        return _row(row, _ROWS[name], key, place)
+    if isinstance(row, Mapping) and any(isinstance(value, list) for value in row.values()):
+        raise ConfigError(
+            f'{key}{place} holds another table. Quote a name with dots: "gpt-5.6" = …'
+        )
+    routes = [row] if isinstance(row, Mapping) else row
+    if not isinstance(routes, list | tuple) or not routes:
+        raise ConfigError(f'{key}{place} must list where to try, as in [{{ upstream = "NAME" }}].')
+    return [_row(route, ModelRoute, f"{key}[{n}]", place) for n, route in enumerate(routes)]
+
+
+def _row(row: object, kind: type, key: str, place: str) -> dict[str, object]:
+    fields = get_type_hints(kind, include_extras=True)
+    if not isinstance(row, Mapping):
+        raise ConfigError(f"{key}{place} must be a table, with keys such as {next(iter(fields))}.")
+    for name in row.keys() - fields.keys():
+        raise ConfigError(f"{key}{place} has the unknown key {name!r}. {hint(name, fields)}")
+    checked = {}
+    for name, annotation in fields.items():
+        is_required = get_origin(annotation) is Required
+        if name in row:
+            annotation = get_args(annotation)[0] if is_required else annotation
+            checked[name] = _convert(row[name], annotation, f"{key}.{name}{place}")
+        elif is_required:
+            raise ConfigError(f"{key}{place} has no {name}. Add one.")
+    return checked
+
+
+def _quoted(name: object) -> str:
+    return name if isinstance(name, str) and re.fullmatch(r"[\w-]+", name) else repr(name)
+
+
+def _convert(value: object, annotation: object, where: str) -> object:
     if get_origin(annotation) is Literal and value not in get_args(annotation):
         raise ConfigError(f"{where} is not valid. {hint(value, get_args(annotation))}")
     try:
         # Not strict, so that a number or a truth value in quotes reads as what it says.
-        return msgspec.convert(value, annotation, strict=False)
+        return msgspec.convert(value, cast("type[object]", annotation), strict=False)
     except msgspec.ValidationError as error:
         raise ConfigError(f"{where} is not valid: {error}.") from None
+
+
+def from_variable(variable: str, key: str) -> str:
+    if value := os.environ.get(variable, "").strip():
+        return value
+    # Someone may have written the secret itself here.
+    name = variable if re.fullmatch("[A-Z_][A-Z0-9_]*", variable) else "that it names"
+    raise ConfigError(f"{key}: the variable {name} is not set. Export it before starting.")
+
+
+def reread(
+    config: str | None, flags: Mapping[str, object], made_token: str | None
+) -> ServeSettings:
+    """A token that `serve` made lasts until the file has some of its own."""
+    settings = resolve(config, flags)
+    if made_token and not settings["tokens"]:
+        settings["tokens"] = {"default": made_token}
+    return settings

@@ -1,4 +1,4 @@
-"""One request, or one turn on a WebSocket, from first to last, and its one line in the log."""
+"""One request, or one turn on a WebSocket, from first to last."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from hashlib import sha256
 from time import monotonic
 
-from turnwire._client.memory import BoundedSet
 from turnwire._endpoints.from_wire import WireFault
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.reply import Usage
@@ -36,18 +35,24 @@ class RequestContext:
         """A template, since the path is the client's own text, which stays out of the log."""
         self.caller: Caller | None = None
         self.model: str | None = None
+        self.model_label = self.upstream = ""
+        self.first_event_at: float | None = None
         self.status: int | None = None
         self.outcome = "disconnected"
         self.usage: Usage | None = None
         self.notices: list[Notice] = []
-        self._cause: str | None = None
+        self.cause: str | None = None
         self._headers = {"x-request-id": self.id}
         self._new_session: str | None = None
 
     @property
-    def scope(self) -> str:
+    def token(self) -> Caller:
         assert self.caller is not None, "the route needs a token"
-        return self.caller.scope
+        return self.caller
+
+    @property
+    def scope(self) -> str:
+        return self.token.scope
 
     def turn(self) -> RequestContext:
         """Return the context of one more request on this WebSocket."""
@@ -85,31 +90,8 @@ class RequestContext:
         return internal()
 
     def fail(self, failure: Failure) -> None:
-        self.outcome, self._cause = failure.code, failure.cause
+        self.outcome, self.cause = failure.code, failure.cause
         self._headers |= failure.headers
-
-    def report(self, explained: BoundedSet) -> None:
-        """Write the line. Each notice is spelt out the first time that it occurs."""
-        for notice in self.notices[:20]:
-            if explained.add(hash(notice)):
-                log.warning("%s [%s]", notice, notice.code)
-        if not log.isEnabledFor(logging.INFO):
-            return
-        line = (
-            f"{self.id} {self.method} {self.route} status={self.status or '-'} "
-            f"outcome={self.outcome} time={(monotonic() - self.started) * 1000:.0f}ms"
-        )
-        if self.caller:
-            line += f" token={self.caller.name!r}"
-        if self.model:
-            line += f" model={self.model[:100]!r}"
-        if usage := self.usage:
-            line += f" input_tokens={usage.input_tokens} output_tokens={usage.output_tokens}"
-        if self.notices:
-            line += f" notices={self.notice_codes()}"
-        if self._cause:
-            line += f" cause={self._cause!r}"
-        log.info("%s", line)
 
     def notice_codes(self) -> str:
         return ",".join(dict.fromkeys(notice.code for notice in self.notices))

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from importlib.util import find_spec
 from typing import Literal
 
-from turnwire._vocabulary.errors import ConfigError
+from turnwire._vocabulary.extras import require
 
 _EXTRAS = {
     "gateway": (
         "The gateway",
-        ("starlette", "uvicorn", "cryptography", "platformdirs", "websockets"),
+        ("starlette", "uvicorn", "cryptography", "platformdirs", "websockets", "prometheus_client"),
     ),
     "redis": ("A Redis store", ("redis",)),
 }
@@ -18,5 +17,4 @@ _EXTRAS = {
 
 def require_extra(extra: Literal["gateway", "redis"]) -> None:
     feature, modules = _EXTRAS[extra]
-    if not all(map(find_spec, modules)):
-        raise ConfigError(f"{feature} needs an extra. Install it: pip install 'turnwire[{extra}]'")
+    require(extra, feature, *modules)

@@ -10,6 +10,9 @@ _TYPES = {404: "not_found", 429: "too_many_requests"}
 class Failure(Exception):
     """All of it is for the client, except `cause`, which is for the log."""
 
+    is_outage = False
+    """The upstream is to blame, so another may do better."""
+
     def __init__(
         self,
         status: int,

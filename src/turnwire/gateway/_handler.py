@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
 from turnwire._endpoints.from_wire import WireFault
 from turnwire._vocabulary.options import Options
+from turnwire.gateway._access import Caller
+from turnwire.gateway._allowance import Allowance
 from turnwire.gateway._backends import Backend, Events
 from turnwire.gateway._backends.summary import Summary
 from turnwire.gateway._context import RequestContext
@@ -19,22 +22,37 @@ _FOR_SUMMARY = ("effort", "service_tier", "prompt_cache_key")
 
 
 class Handler:
-    def __init__(self, backend: Backend, allowed_models: Sequence[str]) -> None:
+    def __init__(
+        self, backend: Backend, allowed_models: Sequence[str], allowance: Allowance
+    ) -> None:
+        self._allowance = allowance
         self._backend = backend
         self._models = dict.fromkeys(allowed_models)
 
     def admit(self, request: Request, context: RequestContext) -> None:
         """Check the model and find the session. This comes before anything else is asked."""
         context.model = request.model
-        if self._models and request.model not in self._models:
-            raise no_such_model(request.model)
+        context.model_label = self.label(request.model, context.token)
         request.session_key = context.session_key(request.user)
 
     def answer(self, request: Request, context: RequestContext) -> Events:
         events = self._backend.answer(request, context)
+        if "tokens_per_day" in context.token.limits:
+            events = self._allowance.metered(events, request, context.token)
         if request.tools.forbids_some:
             return without_forbidden_calls(events, request.tools, context)
         return events
+
+    def label(self, model: str, caller: Caller) -> str:
+        """Return the file's name or pattern for a model, or "", or fail if it may not be used."""
+        label = self._backend.label(model)
+        if (
+            label is None
+            or (self._models and model not in self._models)
+            or not caller.may_use(model)
+        ):
+            raise no_such_model(model)
+        return label or (model if self._models else "")
 
     def check_summarises(self, at: str) -> None:
         if not self._backend.takes.compaction:
@@ -45,10 +63,16 @@ class Handler:
         """The client's tools, and its wishes for an answer's form, are not for the summary."""
         options = cast("Options", {k: v for k, v in request.options.items() if k in _FOR_SUMMARY})
         plain = replace(request, stream=False, tools=Toolset(), options=options, json_mode=False)
-        return await self._backend.summarise(plain, context)
+        summary = await self._backend.summarise(plain, context)
+        if "tokens_per_day" in context.token.limits:
+            await asyncio.shield(self._allowance.charge(context.token, summary.usage.total_tokens))
+        return summary
 
-    async def models(self) -> list[str]:
-        return list(self._models) or await self._backend.models()
+    async def models(self, caller: Caller) -> list[str]:
+        names = list(self._models) or await self._backend.models()
+        return [
+            name for name in names if caller.may_use(name) and self._backend.label(name) is not None
+        ]
 
     async def close(self) -> None:
         await self._backend.close()

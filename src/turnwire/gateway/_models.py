@@ -12,12 +12,13 @@ _CREATED = int(time())
 
 
 async def _list(inbound: Inbound) -> None:
-    data = [_model(name) for name in await inbound.runtime.handler.models()]
+    data = [_model(name) for name in await inbound.runtime.handler.models(inbound.context.token)]
     await send_json(inbound.send, inbound.context, {"object": "list", "data": data})
 
 
 async def _fetch(inbound: Inbound) -> None:
-    if inbound.name not in await inbound.runtime.handler.models():
+    handler, caller = inbound.runtime.handler, inbound.context.token
+    if not handler.label(inbound.name, caller) and inbound.name not in await handler.models(caller):
         raise no_such_model(inbound.name)
     await send_json(inbound.send, inbound.context, _model(inbound.name))
 

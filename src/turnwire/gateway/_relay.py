@@ -74,7 +74,8 @@ class Relay:
                     if type(event) is ReplyEnd:
                         reply = event.reply
                         continue
-                    if not self._is_committed:
+                    if context.first_event_at is None:
+                        context.first_event_at = monotonic()
                         self._commit()
                     feed(event)
                     if self._news is not None and out:

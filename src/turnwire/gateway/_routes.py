@@ -38,6 +38,8 @@ class Route(NamedTuple):
     template: str
     serve: Callable[[Inbound], Awaitable[None]]
     needs_token: bool = True
+    is_probe: bool = False
+    """It takes no slot, and is neither logged nor counted."""
 
 
 class Match(NamedTuple):

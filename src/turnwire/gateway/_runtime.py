@@ -2,46 +2,134 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
+from time import monotonic
 
-from turnwire._client.memory import BoundedSet
+from turnwire._vocabulary.extras import require
 from turnwire.gateway._access import Tokens
-from turnwire.gateway._admission import Admission
+from turnwire.gateway._admission import Slots
+from turnwire.gateway._allowance import Allowance
 from turnwire.gateway._backends import open_backend
+from turnwire.gateway._context import RequestContext
+from turnwire.gateway._failure import Failure
 from turnwire.gateway._handler import Handler
+from turnwire.gateway._log import RequestLog
+from turnwire.gateway._metrics import Metrics
 from turnwire.gateway._policy import Policy
 from turnwire.gateway._settings import Settings
 from turnwire.gateway._store import open_store
 from turnwire.gateway._store.state import State
 
+_READY_SECONDS = 0.25
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+
+class Shared:
+    """What outlives a reload.
+
+    Attributes:
+        runtime: The one that new requests take.
+    """
+
+    runtime: Runtime
+
+    def __init__(self, settings: Settings) -> None:
+        self.state = State(open_store(settings.get("store")), settings)
+        self.requests = Slots("requests")
+        self.sockets = Slots("WebSockets")
+        self.metrics = Metrics()
+        self.is_draining = False
+        self._check: asyncio.Task[dict[str, bytes]] | None = None
+        self._checked_at = 0.0
+
+    async def check_store(self) -> None:
+        """Anyone may ask, so callers share one check."""
+        check, loop = self._check, asyncio.get_running_loop()
+        is_old = check is None or (check.done() and monotonic() - self._checked_at > _READY_SECONDS)
+        if check is None or is_old or check.get_loop() is not loop:
+            self._check = check = asyncio.create_task(self.state.get("ready", ["ready"]))
+            self._checked_at = monotonic()
+        await asyncio.shield(check)
+
+
 class Runtime:
-    settings: Settings = field(repr=False)
-    tokens: Tokens
-    policy: Policy
-    handler: Handler
-    state: State
-    requests: Admission
-    sockets: Admission
-    explained: BoundedSet
-    """The notices that the log has spelt out."""
+    """Whatever needs a connection makes it on first use, since a mounted app has no lifespan."""
+
+    def __init__(self, settings: Settings, shared: Shared) -> None:
+        self.settings = settings
+        self.shared = shared
+        self.state = shared.state
+        self.tokens = Tokens(settings["tokens"])
+        self._trace: Callable[[RequestContext], AbstractContextManager[object]] = nullcontext
+        if settings["telemetry"]:
+            require("otel", "gateway.telemetry", "opentelemetry.trace")
+            from turnwire.gateway._tracing import traced
+
+            self._trace = traced
+        backend = open_backend(settings, shared.metrics)
+        self._allowance = Allowance(self.state)
+        self.handler = Handler(backend, settings["allow_models"], self._allowance)
+        self.policy = Policy(settings, backend.takes)
+        self._log = RequestLog(is_json=settings["log_format"] == "json")
+        self._users = 0
+
+    async def identify(self, context: RequestContext) -> None:
+        authorization = context.request_headers.get("authorization", "")
+        context.caller = self.tokens.identify(authorization)
+        if not self.tokens.are_settled:
+            try:
+                await self.tokens.settle(self.state)
+            except Failure:
+                if self.tokens.are_rotating:  # or else what needs no store can be served
+                    raise
+            context.caller = self.tokens.identify(authorization)
+
+    async def admit(self, context: RequestContext, work: Callable[[], Awaitable[None]]) -> None:
+        """Do a request's work in one of its token's slots."""
+        caller, slots = context.token, self.shared.requests
+        own_limit, is_shared = caller.limits.get("max_concurrent"), len(self.tokens) > 1
+        try:
+            slots.take(caller.name, self.settings["max_concurrent"], own_limit, is_shared=is_shared)
+            try:
+                if len(caller.limits) > 1 and context.method in ("POST", "WEBSOCKET"):
+                    await self._allowance.check(caller)
+            except BaseException:
+                slots.give_back(caller.name)
+                raise
+        except Failure:
+            await self._allowance.slow_down(caller.name)
+            raise
+        self._users += 1
+        try:
+            with self._trace(context):
+                await work()
+        finally:
+            self._users -= 1
+            slots.give_back(caller.name)
+
+    async def hold_socket(
+        self, context: RequestContext, work: Callable[[], Awaitable[None]]
+    ) -> None:
+        name, slots = context.token.name, self.shared.sockets
+        slots.take(name, self.settings["max_sockets"], None, is_shared=len(self.tokens) > 1)
+        try:
+            await work()
+        finally:
+            slots.give_back(name)
+
+    def report(self, context: RequestContext) -> None:
+        self._log.write(context)
+        if context.status != 101:  # a socket's turns have been counted
+            self.shared.metrics.count(context)
+
+    async def retire(self) -> None:
+        """Close, once the requests that took this runtime have ended."""
+        while True:
+            await asyncio.sleep(5)  # some may still be waiting to be admitted
+            if not self._users:
+                return await self.close()
 
     async def close(self) -> None:
         await self.handler.close()
-        await self.state.close()
-
-
-def open_runtime(settings: Settings) -> Runtime:
-    """Whatever needs a connection makes it on first use, since a mounted app has no lifespan."""
-    tokens, backend = Tokens(settings["tokens"]), open_backend(settings)
-    return Runtime(
-        settings=settings,
-        tokens=tokens,
-        handler=Handler(backend, settings["allow_models"]),
-        state=State(open_store(settings.get("store")), settings),
-        policy=Policy(settings, backend.takes),
-        requests=Admission(settings["max_concurrent"], "requests"),
-        sockets=Admission(settings["max_sockets"], "WebSockets"),
-        explained=BoundedSet(1000),
-    )
+        await self._allowance.close()

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import gc
 import logging
 import os
+import shutil
 import signal
 import socket
 import sys
+import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,25 +22,36 @@ import uvicorn
 from turnwire._vocabulary.errors import ConfigError
 from turnwire.gateway._app import Gateway
 from turnwire.gateway._context import log
-from turnwire.gateway._failure import Failure
+from turnwire.gateway._metrics import FOLDER_VARIABLE
 from turnwire.gateway._protocol import DecliningHttp2, DrainingWebSocket
 from turnwire.gateway._settings import ServeSettings
+from turnwire.gateway._signals import Reread, Signals, Supervisor, format_log
 
 _BACKLOG = 4096
 _EXIT_SECONDS = 2
 _FRAME_MARGIN = 8 * 1024 * 1024
 
 
-def serve(settings: ServeSettings, announce: Callable[[str], None]) -> None:
+def check(settings: ServeSettings) -> None:
+    """Raise what `serve` would about the settings. No port, store or upstream is touched."""
+    sys.path.insert(0, os.getcwd())
+    Gateway(settings)
+
+
+def serve(settings: ServeSettings, reread: Reread, announce: Callable[[str], None]) -> None:
     """Serve until a signal. `announce` gets the base URL, once connections are taken."""
-    _prepare_process()
+    _prepare_process(settings)
+    if settings["workers"] > 1:
+        os.environ[FOLDER_VARIABLE] = folder = tempfile.mkdtemp(prefix="turnwire-metrics-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
     gateway = Gateway(settings)
+    Signals(gateway, settings, reread)
     asyncio.run(_check_store(gateway))
     listener = _listen(settings["host"], settings["port"])
     host, port = listener.getsockname()[:2]
     is_alone = settings["workers"] == 1
     config = uvicorn.Config(
-        gateway if is_alone else partial(_worker, settings),
+        gateway if is_alone else _worker_of(reread, settings),
         factory=not is_alone,
         workers=settings["workers"],
         interface="asgi3",
@@ -65,9 +79,7 @@ def serve(settings: ServeSettings, announce: Callable[[str], None]) -> None:
     if is_alone:
         uvicorn.Server(config).run([listener])
     else:
-        from uvicorn.supervisors import Multiprocess
-
-        Multiprocess(config, sockets=[listener]).run()
+        Supervisor(config, [listener], reread, partial(_worker_of, reread)).run()
 
 
 def _exit(number: int, frame: object) -> None:
@@ -78,16 +90,22 @@ def _exit(number: int, frame: object) -> None:
     sys.exit(0)
 
 
-def _worker(settings: ServeSettings) -> Gateway:
-    _prepare_process()
+def _worker_of(reread: Reread, settings: ServeSettings) -> Callable[[], Gateway]:
+    return partial(_worker, reread, settings)
+
+
+def _worker(reread: Reread, settings: ServeSettings) -> Gateway:
+    _prepare_process(settings)
     log.disabled = True  # The parent has said what there is to say at the start.
     gateway = Gateway(settings)
     log.disabled = False
+    Signals(gateway, settings, reread)
     return gateway
 
 
-def _prepare_process() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+def _prepare_process(settings: ServeSettings) -> None:
+    logging.basicConfig()
+    format_log(settings)
     log.setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").addFilter(_is_news)
     sys.path.insert(0, os.getcwd())
@@ -109,9 +127,7 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 async def _check_store(gateway: Gateway) -> None:
     try:
-        await gateway.runtime.state.seal_key()
-    except Failure as failure:
-        raise ConfigError(f"{failure.cause} Mend it, or choose another with --store.") from None
+        await gateway.prepare(gateway.runtime)
     finally:
         await gateway.runtime.state.close()
 

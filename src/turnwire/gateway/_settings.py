@@ -1,7 +1,7 @@
 """Every setting: its type, its default, and its name in the file and the environment."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, TypeAlias, TypedDict
+from typing import Annotated, Literal, Required, TypeAlias, TypedDict
 
 from msgspec import Meta
 
@@ -11,13 +11,51 @@ _Count: TypeAlias = Annotated[int, Meta(ge=1, le=2**40)]
 _Seconds: TypeAlias = Annotated[float, Meta(gt=0, le=10**9)]
 
 
+_Urls: TypeAlias = str | Annotated[Sequence[str], Meta(min_length=1)]
+
+
+class UpstreamSettings(TypedDict, total=False):
+    """One model server, or several replicas of one. `key_env` names a variable with the key."""
+
+    url: Required[_Urls]
+    endpoint: Literal["auto", "responses", "chat"]
+    key: str
+    key_env: str
+    server: str
+    capabilities: str
+    timeout: _Seconds
+    retries: Annotated[int, Meta(ge=0)]
+    extra_body: Mapping[str, object]
+    headers: Mapping[str, str]
+
+
+class ModelRoute(TypedDict, total=False):
+    """Where to try a model. Without `model`, the upstream gets the name that the client sent."""
+
+    upstream: Required[str]
+    model: Annotated[str, Meta(min_length=1)]
+
+
+class TokenSettings(TypedDict, total=False):
+    """A caller. `secrets_env` names variables that hold its secrets, parted by commas."""
+
+    secrets: str | Sequence[str]
+    secrets_env: str | Sequence[str]
+    models: Sequence[str]
+    max_concurrent: _Count
+    requests_per_minute: _Count
+    tokens_per_day: _Count
+
+
 class Settings(TypedDict, total=False):
     """The keywords of `create_app`. Each has a key in the TOML file too.
 
     Attributes:
         responses: Serve `/v1/responses`.
         chat_completions: Serve the legacy `/v1/chat/completions`.
-        tokens: The bearer tokens, by a name for the log.
+        tokens: The bearer tokens, by a name for the log: a secret, or a table with limits.
+        upstreams: Model servers by name, in place of an agent.
+        models: By a model's name or pattern, where to try it, in order.
         agent: A function of an `AgentRequest`, or its `"module:name"`.
         upstream: The base URL of a model server, in place of an agent.
         upstream_server: The name of a server profile, as for `Client`.
@@ -32,6 +70,7 @@ class Settings(TypedDict, total=False):
         seal_key: The secret that seals reasoning. By default one is made and kept in the store.
         reasoning_events: `"openai"` names them `response.reasoning_text.*`. By default, only
             the client that needs those names gets them.
+        telemetry: Report OpenTelemetry spans, and continue a client's `traceparent`.
         heartbeat: Seconds of quiet after which a stream gets a sign of life.
         max_depth: How deeply a request's JSON may nest.
         max_items: Input items, messages, parts or tools in one list.
@@ -43,9 +82,14 @@ class Settings(TypedDict, total=False):
 
     responses: bool
     chat_completions: bool
-    tokens: Mapping[str, str]
+    tokens: Mapping[str, str | TokenSettings]
     agent: Agent | str
-    upstream: str
+    upstreams: Mapping[str, UpstreamSettings]
+    models: Mapping[str, Sequence[ModelRoute]]
+    upstream: _Urls
+    upstream_key_env: str
+    upstream_extra_body: Mapping[str, object]
+    upstream_headers: Mapping[str, str]
     upstream_endpoint: Literal["auto", "responses", "chat"]
     upstream_key: str
     upstream_server: str
@@ -60,6 +104,8 @@ class Settings(TypedDict, total=False):
     store_ttl: _Seconds
     seal_key: Annotated[str, Meta(min_length=32)]
     reasoning_events: Literal["standard", "openai"]
+    log_format: Literal["text", "json"]
+    telemetry: bool
     heartbeat: _Seconds
     max_body_bytes: _Count
     max_depth: Annotated[int, Meta(ge=8, le=200)]
@@ -77,12 +123,15 @@ class ServeSettings(Settings, total=False):
     port: Annotated[int, Meta(ge=0, le=65535)]
     workers: _Count
     shutdown_timeout: _Count
+    drain_delay: Annotated[float, Meta(ge=0, le=3600)]
 
 
 DEFAULTS: ServeSettings = {
     "responses": False,
     "chat_completions": False,
     "tokens": {},
+    "log_format": "text",
+    "telemetry": False,
     "upstream_endpoint": "auto",
     "upstream_key": "",
     "upstream_timeout": 600.0,
@@ -104,6 +153,7 @@ DEFAULTS: ServeSettings = {
     "port": 8400,
     "workers": 1,
     "shutdown_timeout": 25,
+    "drain_delay": 0.0,
 }
 
 FILE_KEYS: Mapping[str, str] = {
@@ -116,11 +166,19 @@ FILE_KEYS: Mapping[str, str] = {
     "gateway.http.workers": "workers",
     "gateway.http.heartbeat": "heartbeat",
     "gateway.http.shutdown_timeout": "shutdown_timeout",
+    "gateway.http.drain_delay": "drain_delay",
+    "gateway.log.format": "log_format",
+    "gateway.telemetry": "telemetry",
     "gateway.tokens": "tokens",
+    "gateway.upstreams": "upstreams",
+    "gateway.models": "models",
     "gateway.agent": "agent",
     "gateway.upstream.url": "upstream",
     "gateway.upstream.endpoint": "upstream_endpoint",
     "gateway.upstream.key": "upstream_key",
+    "gateway.upstream.key_env": "upstream_key_env",
+    "gateway.upstream.extra_body": "upstream_extra_body",
+    "gateway.upstream.headers": "upstream_headers",
     "gateway.upstream.server": "upstream_server",
     "gateway.upstream.capabilities": "upstream_capabilities",
     "gateway.upstream.timeout": "upstream_timeout",

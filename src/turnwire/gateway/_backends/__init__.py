@@ -12,6 +12,7 @@ from turnwire._vocabulary.reply import Reply
 from turnwire.gateway._agent import Taken
 from turnwire.gateway._backends.summary import Summary
 from turnwire.gateway._context import RequestContext
+from turnwire.gateway._metrics import Metrics
 from turnwire.gateway._request import Request
 from turnwire.gateway._settings import Settings
 
@@ -26,20 +27,23 @@ class Backend(Protocol):
 
     async def summarise(self, request: Request, context: RequestContext) -> Summary: ...
 
+    def label(self, model: str) -> str | None:
+        """Return the name or pattern that serves a model: "" if any is taken, or None."""
+
     async def models(self) -> list[str]: ...
 
     async def close(self) -> None: ...
 
 
-def open_backend(settings: Settings) -> Backend:
+def open_backend(settings: Settings, metrics: Metrics) -> Backend:
     if "agent" in settings:
         from turnwire.gateway._backends.agent import AgentBackend
 
         return AgentBackend(settings["agent"])
-    if "upstream" in settings:
+    if "upstream" in settings or settings.get("upstreams"):
         from turnwire.gateway._backends.upstream import UpstreamBackend
 
-        return UpstreamBackend(settings)
+        return UpstreamBackend(settings, metrics)
     raise ConfigError(
         "There is nothing to answer with. Pass --upstream URL or --agent module:name "
         "(in Python, upstream= or agent=)."

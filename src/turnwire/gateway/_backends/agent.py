@@ -16,12 +16,12 @@ from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.messages import SystemMessage, ToolResult, UserMessage
 from turnwire._vocabulary.options import OutputSchema
-from turnwire.gateway._agent import Agent, AgentRequest, taken_by
+from turnwire.gateway._agent import Agent, AgentError, AgentRequest, taken_by
 from turnwire.gateway._backends import Events, last_reply, report_hosted_tools
 from turnwire.gateway._backends.agent_output import AgentOutput
 from turnwire.gateway._backends.summary import Summary, summary_of, with_instruction
 from turnwire.gateway._context import RequestContext, log
-from turnwire.gateway._failure import internal
+from turnwire.gateway._failure import Failure, internal
 from turnwire.gateway._request import Request
 
 _END = object()
@@ -58,6 +58,8 @@ class AgentBackend:
                     for event in output.add(value):
                         yield event
             last = output.finish()
+        except AgentError as error:
+            raise Failure(error.status, error.code, str(error)) from None
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
@@ -66,6 +68,9 @@ class AgentBackend:
             raise internal() from None
         for event in last:
             yield event
+
+    def label(self, model: str) -> str:
+        return ""
 
     async def models(self) -> list[str]:
         return [self._name]

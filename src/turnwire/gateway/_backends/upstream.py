@@ -1,164 +1,125 @@
-"""Answering through the SDK's client, so that routing, repair and retries are the SDK's."""
+"""Answering from model servers, with failover.
+
+The rules and the health records are those of the SDK's `fallback`. The loop is not, since each
+upstream needs its own options: a fallback inherits no `extra_body`, and may use another endpoint.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
-from functools import lru_cache
+from contextlib import aclosing, suppress
+from dataclasses import replace
 
-from msgspec import Struct, structs
-
-from turnwire._client.address import parse_address
-from turnwire._client.async_client import AsyncClient
-from turnwire._client.call.remedies import is_missing_route
-from turnwire._client.memory import Lessons
-from turnwire._vocabulary.codec.wire import decode
-from turnwire._vocabulary.compaction import Compaction
-from turnwire._vocabulary.conversation import Conversation
-from turnwire._vocabulary.errors import (
-    APIError,
-    ConfigError,
-    OutputError,
-    ProtocolError,
-    TurnwireError,
-)
-from turnwire._vocabulary.events import ReplyEnd
-from turnwire._vocabulary.messages import AssistantMessage
-from turnwire._vocabulary.notices import Notice
-from turnwire._vocabulary.options import Options
-from turnwire._vocabulary.parts import Endpoint
 from turnwire.gateway._agent import Taken
 from turnwire.gateway._backends import Events
-from turnwire.gateway._backends.endpoint_memory import ChatOnlyModels
-from turnwire.gateway._backends.summary import Summary, no_summary
-from turnwire.gateway._backends.upstream_errors import (
-    NO_SUCH_ROUTE,
-    as_failure,
-    unavailable,
-)
-from turnwire.gateway._backends.upstream_options import call_options
+from turnwire.gateway._backends.affinity import at_home, by_preference
+from turnwire.gateway._backends.catalogue import Catalogue, Destination, is_pattern
+from turnwire.gateway._backends.replica import Replica
+from turnwire.gateway._backends.summary import Summary
 from turnwire.gateway._context import RequestContext
+from turnwire.gateway._failure import Failure
+from turnwire.gateway._metrics import Metrics
 from turnwire.gateway._request import Request
 from turnwire.gateway._settings import Settings
-
-# One client serves all requests, and each request has a task, and so a context, of its own.
-_NOTICES: ContextVar[list[Notice]] = ContextVar("notices")
-
-
-class _Model(Struct):
-    id: str | None = None
-
-
-class _ModelList(Struct):
-    data: list[_Model] | None = None
 
 
 class UpstreamBackend:
     takes = Taken(images=True, files=True, compaction=True)
 
-    def __init__(self, settings: Settings) -> None:
-        parse_address(settings["upstream"], "The upstream")
-        self._client = AsyncClient(
-            base_url=settings["upstream"],
-            api_key=settings["upstream_key"],
-            max_retries=settings["upstream_retries"],
-            server=settings.get("upstream_server"),
-            capabilities=settings.get("upstream_capabilities"),
-            on_notice=lambda notice: _NOTICES.get().append(notice),
-            endpoint=settings["upstream_endpoint"],
-            timeout=settings["upstream_timeout"],
-            stream_reasoning=True,
-        )
-        setup = self._client._target.config
-        # A vendor's own compaction could not be read by another model, so always ask for text.
-        setup.lessons = Lessons(structs.replace(setup.server, compact=False))
-        self._address = setup.address
-        try:
-            self._headers = setup.headers(setup.key, {}, stream=False)
-        except ConfigError:
-            message = f"{setup.address.host} needs an API key. Set TURNWIRE_UPSTREAM_KEY."
-            raise ConfigError(message) from None
-        self._is_auto = settings["upstream_endpoint"] == "auto"
-        self._chat_only = ChatOnlyModels()
-        self._endpoint_of = lru_cache(256)(self._find_endpoint)
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._catalogue = Catalogue(settings)
+        self._metrics = metrics
+        self._replicas = [one for group in self._catalogue.upstreams.values() for one in group]
+        self._is_up: dict[Replica, bool] = {}
+        for replica in self._replicas:
+            self._note(replica, is_up=True)
+
+    def label(self, model: str) -> str | None:
+        return self._catalogue.label(model)
 
     async def answer(self, request: Request, context: RequestContext) -> Events:
-        for route in self._routes(request, context):
-            with route as options:
-                if request.stream:
-                    async with self._client.stream(request.messages, **options) as stream:
-                        async for event in stream:
-                            yield event
-                else:
-                    yield ReplyEnd(await self._client.send(request.messages, **options))
+        outage, noticed = None, len(context.notices)
+        for replica, asked in self._tries(request, context, noticed):
+            has_begun = False
+            try:
+                for route in replica.routes(asked, context):
+                    with route as options:
+                        async with aclosing(replica.open(asked, options)) as events:
+                            async for event in events:
+                                has_begun = True
+                                yield event
+                        break
+            except Failure as failure:
+                self._note(replica, is_up=not failure.is_outage)
+                if has_begun or not failure.is_outage:
+                    raise
+                outage = outage or failure
+            else:
+                self._note(replica, is_up=True)
                 return
+        assert outage is not None
+        raise outage
 
     async def summarise(self, request: Request, context: RequestContext) -> Summary:
-        # `compact` keeps what the model has yet to answer, and the door has made that cut itself.
-        conversation = Conversation([*request.messages, AssistantMessage()])
-        for route in self._routes(request, context):
-            with route as options:
-                try:
-                    usage = await self._client.compact(conversation, **options)
-                except OutputError:
-                    raise no_summary() from None
-                break
-        compaction = conversation.messages[-1]
-        assert isinstance(compaction, Compaction), "there was something to summarise"
-        return Summary(compaction.summary, usage)
+        outage = None
+        for replica, asked in self._tries(request, context, len(context.notices)):
+            try:
+                return await replica.summarise(asked, context)
+            except Failure as failure:
+                if not failure.is_outage:
+                    raise
+                outage = outage or failure
+        assert outage is not None
+        raise outage
 
     async def models(self) -> list[str]:
-        import httpx
-
-        address = self._address
-        url = address.request_url("/models")
-        try:
-            async with httpx.AsyncClient(timeout=10) as http:
-                response = await http.get(url, headers=self._headers)
-            if response.status_code in (404, 405, 501):
-                return []
-            if not response.is_success:
-                raise unavailable(f"HTTP {response.status_code} from {address.host}")
-            return [
-                model.id for model in decode(response.content, _ModelList).data or () if model.id
-            ]
-        except (httpx.HTTPError, ProtocolError) as error:
-            raise unavailable(f"{type(error).__name__} from {address.host}") from None
+        if self._catalogue.models:
+            return [name for name in self._catalogue.models if not is_pattern(name)]
+        *others, last = self._replicas
+        for replica in others:
+            with suppress(Failure):
+                return await replica.models()
+        return await last.models()
 
     async def close(self) -> None:
-        await self._client.aclose()
+        for replica in self._replicas:
+            await replica.close()
 
-    def _routes(
-        self, request: Request, context: RequestContext
-    ) -> Iterator[AbstractContextManager[Options]]:
-        """Yield a block for each endpoint to try. One that another may cure swallows its error."""
-        _NOTICES.set(context.notices)
-        model, noticed = request.model, len(context.notices)
-        missing: list[APIError] = []
+    def _tries(
+        self, request: Request, context: RequestContext, noticed: int
+    ) -> Iterator[tuple[Replica, Request]]:
+        destinations = self._catalogue.destinations(request.model)
+        for replica, replicas, model in _in_order(destinations, request, context):
+            del context.notices[noticed:]
+            if replicas is not destinations[0].replicas:
+                why = f"the upstream {destinations[0].replicas[0].name!r} is failing"
+                context.notice(
+                    "fallback_used", f"The upstream {replica.name!r} answered", why, "Mend it."
+                )
+            context.upstream = replica.name
+            asked = request if model == request.model else replace(request, model=model)
+            if len(replicas) > 1:
+                asked = replace(asked, messages=at_home(asked.messages, replica, replicas))
+            yield replica, asked
 
-        @contextmanager
-        def attempt(endpoint: Endpoint) -> Iterator[Options]:
-            # On "auto", only OpenAI's own models go to Responses.
-            is_by_name = self._is_auto and endpoint == "responses"
-            options = call_options(request, endpoint, context, has_allowed_tools=is_by_name)
-            if endpoint != self._endpoint_of(model):
-                options["endpoint"] = endpoint
-            try:
-                yield options
-            except TurnwireError as error:
-                if isinstance(error, APIError) and error.status in NO_SUCH_ROUTE and is_by_name:
-                    missing.append(error)
-                    del context.notices[noticed:]
-                    return
-                if missing and isinstance(error, APIError) and is_missing_route(error):
-                    error = missing[0]
-                raise as_failure(error, self._address, request.messages_param) from None
-            if missing:
-                self._chat_only.add(model)
+    def _note(self, replica: Replica, *, is_up: bool) -> None:
+        if not is_up:
+            self._metrics.upstream_failures.labels(replica.name, replica.position).inc()
+        if self._is_up.get(replica) != is_up:
+            self._is_up[replica] = is_up
+            self._metrics.upstream_up.labels(replica.name, replica.position).set(is_up)
 
-        yield attempt("chat" if model in self._chat_only else self._endpoint_of(model))
-        yield attempt("chat")
 
-    def _find_endpoint(self, model: str) -> Endpoint:
-        return self._client.explain(model=model).endpoint
+def _in_order(
+    destinations: list[Destination], request: Request, context: RequestContext
+) -> Iterator[tuple[Replica, list[Replica], str]]:
+    """Those that keep failing come last, not never."""
+    skipped = []
+    for replicas, alias in destinations:
+        model = alias or request.model
+        for replica in by_preference(replicas, request, context):
+            if replica.health.admits(model):
+                yield replica, replicas, model
+            else:
+                skipped.append((replica, replicas, model))
+    yield from skipped

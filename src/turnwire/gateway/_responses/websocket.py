@@ -93,23 +93,27 @@ class _Connection:
     async def _answer_next(self, hang_up: asyncio.Future[None]) -> bool:
         if (frame := await self._inbox.get()) is None:
             return False
-        runtime, context = self._inbound.runtime, self._inbound.context.turn()
-        sink = self._sink(context, frame)
+        # Each turn takes the latest settings, so that a secret that was revoked stops working.
+        runtime, context = self._inbound.runtime.shared.runtime, self._inbound.context.turn()
+        sink, lane = self._sink(context, frame), Lane(self._memory, frame.stream_id)
+
+        async def answer() -> None:
+            turn = await open_turn(frame.body, runtime, context, sink, lane)
+            self._made.append(turn.id)
+            await Relay(turn, sink, context, runtime.settings["heartbeat"]).run(hang_up)
+
         try:
             if frame.fault is not None:
                 raise frame.fault
-            with runtime.requests:
-                lane = Lane(self._memory, frame.stream_id)
-                turn = await open_turn(frame.body, runtime, context, sink, lane)
-                self._made.append(turn.id)
-                await Relay(turn, sink, context, self._settings["heartbeat"]).run(hang_up)
+            await runtime.identify(context)
+            await runtime.admit(context, answer)
         except Exception as error:
             await sink.refuse(context.failure_of(error))
         finally:
-            context.report(runtime.explained)
+            runtime.report(context)
         if context.outcome != "ok" and isinstance(frame.parent, str):
             self._memory.evict(frame.parent)
-        return context.outcome != "disconnected"
+        return context.outcome not in ("disconnected", "invalid_api_key")
 
     def _sink(self, context: RequestContext, frame: Frame | None = None) -> SocketSink:
         sink = SocketSink(self._inbound.send, context)

@@ -32,5 +32,18 @@ class Store(Protocol):
     async def secret(self, candidate: bytes) -> bytes:
         """Return the store's one secret, which never expires. The first candidate becomes it."""
 
+    async def owner(self, scopes: Sequence[str]) -> str:
+        """Return the scope that these stand for, and remember that for ever.
+
+        It is that of the last one which has an owner, or else the last one that has records, or
+        else the last one.
+        """
+
+    async def hit(self, key: str, limit: int, seconds: float) -> float:
+        """Count one more in a sliding window and return 0, or else return the seconds to wait."""
+
+    async def add(self, key: str, amount: int, ttl: float) -> int:
+        """Add to a counter that is kept for `ttl` seconds, and return its total."""
+
     async def close(self) -> None:
         """Let go of the connection. The next use makes another."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -30,6 +31,24 @@ while key ~= '' and #found < tonumber(ARGV[3]) do
     key = record[2]
 end
 return found
+"""
+_OWN = """
+local owner = ARGV[1]
+for _, key in ipairs(KEYS) do owner = redis.call('GET', key) or owner end
+for _, key in ipairs(KEYS) do redis.call('SET', key, owner) end
+return owner
+"""
+# By the server's clock, which all replicas share. A command that is repeated counts once.
+_HIT = """
+local clock, limit, span = redis.call('TIME'), tonumber(ARGV[1]), tonumber(ARGV[2])
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+if redis.call('ZSCORE', KEYS[1], ARGV[3]) then return 0 end
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - span - 1)
+local oldest = redis.call('ZREVRANGE', KEYS[1], limit - 1, limit - 1, 'WITHSCORES')[2]
+if oldest then return oldest + span + 1 - now end
+redis.call('ZADD', KEYS[1], now, ARGV[3])
+redis.call('PEXPIRE', KEYS[1], span + 1)
+return 0
 """
 
 
@@ -78,6 +97,29 @@ class RedisStore:
             batch.set(f"{_PREFIX}seal", candidate, nx=True)
             batch.get(f"{_PREFIX}seal")
             return bytes((await batch.execute())[1])
+
+    async def owner(self, scopes: Sequence[str]) -> str:
+        keys, first = [f"{_PREFIX}owner:{scope}" for scope in scopes], scopes[-1]
+        with self._using() as client:
+            for scope in scopes if scopes[1:] and not await client.exists(*keys) else ():
+                async for _ in client.scan_iter(f"{_PREFIX}{scope}:*", 10_000):
+                    first = scope
+                    break
+            return str((await client.eval(_OWN, len(keys), *keys, first)).decode())
+
+    async def hit(self, key: str, limit: int, seconds: float) -> float:
+        with self._using() as client:
+            arguments = limit, math.ceil(seconds * 1000), os.urandom(12)
+            return int(await client.eval(_HIT, 1, _PREFIX + key, *arguments)) / 1000
+
+    async def add(self, key: str, amount: int, ttl: float) -> int:
+        with self._using() as client:
+            if not amount:
+                return int(await client.get(_PREFIX + key) or 0)
+            batch = client.pipeline()
+            batch.incrby(_PREFIX + key, amount)
+            batch.expire(_PREFIX + key, math.ceil(ttl))
+            return int((await batch.execute())[0])
 
     async def close(self) -> None:
         if self._loop is asyncio.get_running_loop():

@@ -26,6 +26,13 @@ _MIGRATIONS = (
 )
 """Entry n takes a file from `user_version` n to n + 1. Append to it, and never edit it."""
 
+# These hold nobody's state, so they are outside the version, and older releases ignore them.
+_COUNTS = (
+    "CREATE TABLE IF NOT EXISTS counts (key TEXT NOT NULL, expires REAL NOT NULL, n INTEGER)",
+    "CREATE INDEX IF NOT EXISTS counts_by_key ON counts (key, expires)",
+    "CREATE INDEX IF NOT EXISTS counts_by_expiry ON counts (expires)",
+)
+
 _BUSY_SECONDS = 5
 _SWEEP_SECONDS = 60
 _SWEEP_ROWS = 1000
@@ -85,6 +92,48 @@ class SqliteStore:
             return bytes(db.execute("SELECT value FROM secrets WHERE name = 'seal'").fetchone()[0])
 
         return await self._run(settle)
+
+    async def owner(self, scopes: Sequence[str]) -> str:
+        names = [f"owner {scope}" for scope in scopes]
+
+        def settle(db: sqlite3.Connection) -> str:
+            db.execute("BEGIN IMMEDIATE")
+            query = "SELECT CAST(value AS TEXT) FROM secrets WHERE name = ?"
+            known = [owner for name in names for [owner] in db.execute(query, [name])]
+            query = "SELECT 1 FROM records WHERE key > ? AND key < ? LIMIT 1"
+            used = [one for one in scopes if db.execute(query, [f"{one}:", f"{one};"]).fetchone()]
+            owner = str((known or used or scopes)[-1])
+            if known != [owner] * len(names):
+                rows = [(name, owner.encode()) for name in names]
+                db.executemany("INSERT OR REPLACE INTO secrets VALUES (?, ?)", rows)
+            return owner
+
+        return await self._run(settle)
+
+    async def hit(self, key: str, limit: int, seconds: float) -> float:
+        def count(db: sqlite3.Connection) -> float:
+            now = _begin_counting(db)
+            query = (
+                "SELECT expires FROM counts WHERE key = ? ORDER BY expires DESC LIMIT 1 OFFSET ?"
+            )
+            if oldest := db.execute(query, [key, limit - 1]).fetchone():
+                return float(oldest[0] - now)
+            db.execute("INSERT INTO counts VALUES (?, ?, 1)", [key, now + seconds])
+            return 0.0
+
+        return await self._run(count)
+
+    async def add(self, key: str, amount: int, ttl: float) -> int:
+        def count(db: sqlite3.Connection) -> int:
+            now = _begin_counting(db)
+            row = db.execute("SELECT n FROM counts WHERE key = ?", [key]).fetchone()
+            if amount:
+                db.execute("DELETE FROM counts WHERE key = ?", [key])
+                row = [(row[0] if row else 0) + amount]
+                db.execute("INSERT INTO counts VALUES (?, ?, ?)", [key, now + ttl, *row])
+            return int(row[0]) if row else 0
+
+        return await self._run(count)
 
     async def close(self) -> None:
         def disconnect() -> None:
@@ -161,6 +210,14 @@ def _write_ahead(db: sqlite3.Connection) -> None:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time() > deadline:
                 raise
             sleep(0.01)
+
+
+def _begin_counting(db: sqlite3.Connection) -> float:
+    db.execute("BEGIN IMMEDIATE")
+    for statement in _COUNTS:
+        db.execute(statement)
+    db.execute("DELETE FROM counts WHERE expires <= ?", [now := time()])
+    return now
 
 
 def _find(db: sqlite3.Connection, key: str) -> Record | None:

@@ -49,6 +49,19 @@ class State:
             records = await self._store.chain(f"{scope}:{id}", limit)
         return [Record(_id_of(key), value, up and _id_of(up)) for key, value, up in records]
 
+    async def owner(self, scopes: Sequence[str]) -> str:
+        with _reported():
+            return await self._store.owner(scopes)
+
+    async def hit(self, scope: str, limit: int, seconds: float) -> float:
+        with _reported():
+            return await self._store.hit(f"rate:{scope}", limit, seconds)
+
+    async def spend(self, scope: str, day: int, tokens: int) -> int:
+        """Add to what was spent on a day, and return the total."""
+        with _reported():
+            return await self._store.add(f"spent:{scope}:{day}", tokens, 2 * 24 * 3600)
+
     async def close(self) -> None:
         await self._store.close()
 

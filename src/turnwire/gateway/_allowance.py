@@ -1,0 +1,99 @@
+"""A token's rate and daily budget, which all workers and replicas count in the store."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from contextlib import aclosing
+from time import monotonic, time
+
+from turnwire._client.run.transcript import estimate_tokens
+from turnwire._vocabulary.events import ReplyEnd
+from turnwire._vocabulary.messages import Message, SystemMessage
+from turnwire.gateway._access import Caller
+from turnwire.gateway._admission import too_many
+from turnwire.gateway._backends import Events
+from turnwire.gateway._context import log
+from turnwire.gateway._failure import Failure
+from turnwire.gateway._request import Request
+from turnwire.gateway._store.state import State
+
+_MINUTE, _DAY = 60.0, 24 * 3600
+_CHARACTERS_IN_A_TOKEN = 4
+_PROMPT_REFUSALS = 50
+
+
+class Allowance:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._blocked_until: dict[str, float] = {}
+        self._refusals: Counter[str] = Counter()
+        self._second = 0
+        self._charges: set[asyncio.Task[None]] = set()
+
+    async def check(self, caller: Caller) -> None:
+        """Count a request, or refuse it. One that is refused does not count."""
+        if budget := caller.limits.get("tokens_per_day"):
+            day, elapsed = divmod(time(), _DAY)
+            if await self._state.spend(caller.scope, int(day), 0) >= budget:
+                why = f"This token has used its {budget} tokens for today."
+                raise too_many(why, _DAY - elapsed, "insufficient_quota")
+        if rate := caller.limits.get("requests_per_minute"):
+            wait = self._blocked_until.get(caller.scope, 0) - monotonic()
+            if wait <= 0 and (wait := await self._state.hit(caller.scope, rate, _MINUTE)) > 0:
+                self._blocked_until[caller.scope] = monotonic() + wait
+            if wait > 0:
+                raise too_many(f"This token is at its limit of {rate} requests a minute.", wait)
+
+    async def slow_down(self, name: str) -> None:
+        """A client that ignores `retry-after` must not take the processor from the others."""
+        if self._second != (second := int(monotonic())):
+            self._second = second
+            self._refusals = Counter({name: n // 2 for name, n in self._refusals.items() if n > 1})
+        self._refusals[name] += 1
+        if self._refusals[name] > _PROMPT_REFUSALS:
+            await asyncio.sleep(1)
+
+    async def metered(self, events: Events, request: Request, caller: Caller) -> Events:
+        """Charge for an answer before it ends, and by an estimate for one that is broken off."""
+        characters, is_owed = 0, True
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    if type(event) is ReplyEnd:
+                        is_owed, reply = False, event.reply
+                        used = reply.usage.total_tokens
+                        await asyncio.shield(
+                            self.charge(caller, used or _estimate(request, reply.message))
+                        )
+                    else:
+                        characters += len(getattr(event, "text", ""))
+                    yield event
+        except Failure:
+            is_owed = is_owed and characters > 0  # a refusal costs nothing
+            raise
+        finally:
+            if is_owed:
+                self.charge(caller, _estimate(request) + characters // _CHARACTERS_IN_A_TOKEN)
+
+    def charge(self, caller: Caller, tokens: int) -> asyncio.Task[None]:
+        """In a task of its own, since the request's may be cancelled."""
+
+        async def spend() -> None:
+            try:
+                await self._state.spend(caller.scope, int(time() // _DAY), max(tokens, 1))
+            except Failure as failure:
+                log.error(
+                    "%d tokens of %r were not counted: %s", tokens, caller.name, failure.cause
+                )
+
+        self._charges.add(task := asyncio.create_task(spend()))
+        task.add_done_callback(self._charges.discard)
+        return task
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._charges)
+
+
+def _estimate(request: Request, *more: Message) -> int:
+    return estimate_tokens([SystemMessage(request.instructions or ""), *request.messages, *more])

@@ -1,0 +1,94 @@
+"""Which upstreams there are, and which of them serve a model."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+from typing import NamedTuple, TypeAlias, cast
+
+from turnwire._client.address import parse_address
+from turnwire._vocabulary.errors import ConfigError
+from turnwire._vocabulary.spelling import hint
+from turnwire.gateway._backends.replica import UNNAMED, Replica
+from turnwire.gateway._configuration import from_variable
+from turnwire.gateway._settings import ModelRoute, Settings, UpstreamSettings
+
+Replicas: TypeAlias = list[Replica]
+
+
+class Destination(NamedTuple):
+    replicas: Replicas
+    model: str | None
+    """The upstream's name for the model, if that is not the client's."""
+
+
+class Catalogue:
+    def __init__(self, settings: Settings) -> None:
+        described = _described(settings)
+        self.upstreams = {
+            name: _replicas(name, upstream, settings["telemetry"])
+            for name, upstream in described.items()
+        }
+        self.models = {
+            name: [self._destination(name, route) for route in routes]
+            for name, routes in settings.get("models", {}).items()
+        }
+        if not self.models and len(self.upstreams) > 1:
+            raise ConfigError(
+                "There are several upstreams, and no [gateway.models] says which serves what. "
+                f'Add a line such as "*" = [{{ upstream = "{next(iter(described))}" }}].'
+            )
+        self._patterns = [name for name in self.models if is_pattern(name)]
+        self._any = [Destination(replicas, None) for replicas in self.upstreams.values()]
+
+    def label(self, model: str) -> str | None:
+        """A name beats a pattern, and the first pattern that matches wins."""
+        if not self.models or model in self.models:
+            return model if self.models else ""
+        return next((pattern for pattern in self._patterns if fnmatchcase(model, pattern)), None)
+
+    def destinations(self, model: str) -> list[Destination]:
+        return self.models[self.label(model) or ""] if self.models else self._any
+
+    def _destination(self, name: str, route: ModelRoute) -> Destination:
+        upstream = route["upstream"]
+        if upstream not in self.upstreams:
+            raise ConfigError(
+                f"gateway.models.{name} names the upstream {upstream!r}, which is not in "
+                f"[gateway.upstreams]. {hint(upstream, self.upstreams)}"
+            )
+        return Destination(self.upstreams[upstream], route.get("model"))
+
+
+def is_pattern(name: str) -> bool:
+    return "*" in name or "?" in name
+
+
+def _described(settings: Settings) -> dict[str, UpstreamSettings]:
+    upstreams = dict(settings.get("upstreams", {}))
+    if "upstream" in settings:
+        if UNNAMED in upstreams:
+            raise ConfigError(
+                f"gateway.upstream is called {UNNAMED!r}. Rename gateway.upstreams.{UNNAMED}."
+            )
+        keys = {
+            k.removeprefix("upstream_"): v for k, v in settings.items() if k.startswith("upstream_")
+        }
+        if keys["key"]:  # the variable beats the file
+            keys.pop("key_env", None)
+        upstreams[UNNAMED] = cast("UpstreamSettings", keys | {"url": settings["upstream"]})
+    return upstreams
+
+
+def _replicas(name: str, settings: UpstreamSettings, telemetry: bool) -> Replicas:
+    key = "gateway.upstream" if name == UNNAMED else f"gateway.upstreams.{name}"
+    if "key_env" in settings:
+        if settings.get("key"):
+            raise ConfigError(f"{key} has both key and key_env. Keep one of the two.")
+        settings = {**settings, "key": from_variable(settings["key_env"], f"{key}.key_env")}
+    urls = [settings["url"]] if isinstance(settings["url"], str) else settings["url"]
+    try:
+        for url in urls:
+            parse_address(url, "The upstream")
+        return [Replica(name, n, url, settings, telemetry=telemetry) for n, url in enumerate(urls)]
+    except ConfigError as error:
+        raise ConfigError(str(error) if name == UNNAMED else f"In {key}: {error}") from None

@@ -1,0 +1,70 @@
+"""A request's one line in the log, as text or JSON. A client's text stays inside its field."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from time import monotonic, time
+
+from turnwire._client.memory import BoundedSet
+from turnwire.gateway._context import RequestContext, log
+
+_IS_JSON = {"is_json": True}
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_QUOTED = ("token", "model", "upstream", "cause")
+
+
+class RequestLog:
+    def __init__(self, *, is_json: bool) -> None:
+        self._is_json = is_json
+        self._explained = BoundedSet(1000)
+
+    def write(self, context: RequestContext) -> None:
+        """Each notice is spelt out the first time that it occurs."""
+        for notice in context.notices[:20]:
+            if self._explained.add(hash(notice)):
+                log.warning("%s [%s]", _CONTROL.sub("?", str(notice)), notice.code)
+        if not log.isEnabledFor(logging.INFO):
+            return
+        milliseconds = round((monotonic() - context.started) * 1000)
+        usage = context.usage
+        known = {
+            "token": context.caller and context.caller.name,
+            "model": context.model and context.model[:100],
+            "upstream": context.upstream,
+            "input_tokens": usage and usage.input_tokens,
+            "output_tokens": usage and usage.output_tokens,
+            "notices": context.notices and context.notice_codes(),
+            "cause": context.cause,
+        }
+        fields = {name: value for name, value in known.items() if value or value == 0}
+        if self._is_json:
+            head = {"id": context.id, "method": context.method, "route": context.route}
+            ending = {"status": context.status, "outcome": context.outcome, "time_ms": milliseconds}
+            log.info("%s", _line(time(), "INFO", head | ending | fields), extra=_IS_JSON)
+            return
+        if context.upstream == "default":
+            del fields["upstream"]
+        rest = "".join(f" {k}={v!r}" if k in _QUOTED else f" {k}={v}" for k, v in fields.items())
+        log.info(
+            "%s",
+            f"{context.id} {context.method} {context.route} status={context.status or '-'} "
+            f"outcome={context.outcome} time={milliseconds}ms{rest}",
+        )
+
+
+class JsonFormatter(logging.Formatter):
+    """Makes every other record one JSON line too."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        if hasattr(record, "is_json"):
+            return record.getMessage()
+        return _line(record.created, record.levelname, {"message": super().format(record)})
+
+
+def _line(seconds: float, level: str, fields: Mapping[str, object]) -> str:
+    when = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+    return json.dumps({"time": when, "level": level, **fields})

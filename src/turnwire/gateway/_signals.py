@@ -1,0 +1,110 @@
+"""What `serve` does on SIGHUP, and before it lets SIGTERM stop the server."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeAlias, cast
+
+from uvicorn import Config
+from uvicorn.supervisors import Multiprocess
+
+from turnwire._vocabulary.errors import ConfigError
+from turnwire.gateway._app import Gateway
+from turnwire.gateway._context import log
+from turnwire.gateway._log import JsonFormatter
+from turnwire.gateway._settings import ServeSettings
+
+Reread: TypeAlias = Callable[[], ServeSettings]
+
+_TEXT = "%(asctime)s %(levelname)s %(message)s"
+_NEED_A_RESTART = ("host", "port", "workers", "shutdown_timeout", "store", "store_ttl", "seal_key")
+
+
+class Signals:
+    """One process's. It is made early, since a SIGHUP would otherwise end the process."""
+
+    def __init__(self, gateway: Gateway, settings: ServeSettings, reread: Reread) -> None:
+        self._gateway = gateway
+        self._started_with = self._settings = settings
+        self._reread = reread
+        self._wanted = asyncio.Event()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        gateway.on_start = self._start
+        if hasattr(signal, "SIGHUP"):
+            signal.signal(signal.SIGHUP, self._on_hang_up)
+
+    def _start(self) -> None:
+        self._loop = loop = asyncio.get_running_loop()
+        self._task = loop.create_task(self._reload_when_wanted())
+        stop = cast("Callable[[int, None], None]", signal.getsignal(signal.SIGTERM))
+
+        def drain(number: int, frame: object) -> None:
+            shared = self._gateway.shared
+            delay = 0.0 if shared.is_draining else self._settings["drain_delay"]
+            shared.is_draining = True
+            loop.call_soon_threadsafe(loop.call_later, delay, stop, number, None)
+
+        signal.signal(signal.SIGTERM, drain)
+
+    def _on_hang_up(self, number: int, frame: object) -> None:
+        if self._loop is None:
+            self._wanted.set()
+        elif not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._wanted.set)
+
+    async def _reload_when_wanted(self) -> None:
+        while await self._wanted.wait():
+            self._wanted.clear()
+            with keeping_old_settings():
+                settings = self._reread()
+                await self._gateway.reload(settings)
+                self._settings = settings
+                format_log(settings)
+                log.info("The settings have been reloaded.")
+                for name in _NEED_A_RESTART:
+                    if settings.get(name) != self._started_with.get(name):
+                        log.warning("The change to %s needs a restart.", name)
+
+
+class Supervisor(Multiprocess):
+    """uvicorn's own would restart the workers on SIGHUP, and so drop their streams."""
+
+    def __init__(
+        self,
+        config: Config,
+        sockets: list[socket.socket],
+        reread: Reread,
+        app: Callable[[ServeSettings], object],
+    ) -> None:
+        super().__init__(config, sockets=sockets)
+        self._reread = reread
+        self._app = app
+
+    def handle_hup(self) -> None:
+        with keeping_old_settings():
+            Gateway(settings := self._reread())
+            self.config.app = cast("Callable[[], object]", self._app(settings))  # for later workers
+            for process in self.processes:
+                if process.pid is not None:
+                    os.kill(process.pid, signal.SIGHUP)
+
+
+@contextmanager
+def keeping_old_settings() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        why = error if isinstance(error, ConfigError) else type(error).__name__
+        log.error("The settings were not reloaded, and the old ones stay in force. %s", why)
+
+
+def format_log(settings: ServeSettings) -> None:
+    is_json = settings["log_format"] == "json"
+    for handler in logging.getLogger().handlers[:1]:
+        handler.setFormatter(JsonFormatter() if is_json else logging.Formatter(_TEXT))
