@@ -126,6 +126,12 @@ def test_reported_usage_compacts_after_the_answer_and_its_call_stays_open(over, 
         assert (len(made["tool_calls"]), answered["content"]) == (1, "3 °C")
 
 
+def test_the_summariser_is_shown_the_instructions(over):
+    gateway = over(SUMMARY)
+    compact(gateway, OLD, instructions="Dates matter.").raise_for_status()
+    assert [told(gateway).count(text) for text in ("Dates matter.", "Be brief.")] == [1, 1]
+
+
 def test_a_server_with_its_own_compaction_is_still_asked_for_text(over):
     gateway = over(SUMMARY, "Yes.")
     output = compact(gateway, OLD, model="gpt-5.5").json()["output"]

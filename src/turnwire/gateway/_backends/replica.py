@@ -18,7 +18,6 @@ from turnwire._client.memory import Lessons
 from turnwire._transport.interface import AsyncTransport, HttpRequest
 from turnwire._vocabulary.codec.wire import decode
 from turnwire._vocabulary.compaction import Compaction
-from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import (
     APIError,
     ConfigError,
@@ -27,13 +26,12 @@ from turnwire._vocabulary.errors import (
     TurnwireError,
 )
 from turnwire._vocabulary.events import ReplyEnd
-from turnwire._vocabulary.messages import AssistantMessage
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import Endpoint
 from turnwire.gateway._backends import Events
 from turnwire.gateway._backends.endpoint_memory import ChatOnlyModels
-from turnwire.gateway._backends.summary import Summary, no_summary
+from turnwire.gateway._backends.summary import Summary, no_summary, to_compact
 from turnwire.gateway._backends.upstream_errors import (
     NO_SUCH_ROUTE,
     as_failure,
@@ -109,8 +107,7 @@ class Replica:
         yield ReplyEnd(await self._client.send(request.messages, **options))
 
     async def summarise(self, request: Request, context: RequestContext) -> Summary:
-        # `compact` keeps what the model has yet to answer, and the door has made that cut itself.
-        conversation = Conversation([*request.messages, AssistantMessage()])
+        conversation = to_compact(request)
         for route in self.routes(request, context):
             with route as options:
                 try:

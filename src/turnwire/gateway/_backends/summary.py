@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from turnwire._vocabulary.messages import StopReason, UserMessage
+from turnwire._vocabulary.compaction import leading_instructions
+from turnwire._vocabulary.conversation import Conversation
+from turnwire._vocabulary.messages import AssistantMessage, StopReason, SystemMessage, UserMessage
 from turnwire._vocabulary.reply import Reply, Usage
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._request import Request
@@ -15,11 +17,26 @@ _INSTRUCTION = (
     "the goal, the decisions, the facts and results that still matter, and what is left to do. "
     "Write only the summary."
 )
+_BACKGROUND = (
+    "[The assistant keeps these instructions, so they need no summary]\n{}\n"
+    "[End of the instructions]"
+)
 
 
 class Summary(NamedTuple):
     text: str
     usage: Usage
+
+
+def to_compact(request: Request) -> Conversation:
+    """Return a conversation of which the SDK's `compact` reads every message."""
+    # It would skip the instructions, which tell a summariser what matters.
+    leading = leading_instructions(request.messages)
+    texts = [request.instructions, *(m.text for m in leading if isinstance(m, SystemMessage))]
+    rules = "\n\n".join(filter(None, texts))
+    background = [UserMessage(_BACKGROUND.format(rules))] if rules else []
+    # It would also keep back what the model has yet to answer, but the door has made that cut.
+    return Conversation([*background, *request.messages[len(leading) :], AssistantMessage()])
 
 
 def with_instruction(request: Request) -> Request:
