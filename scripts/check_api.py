@@ -41,11 +41,21 @@ def lost_keywords(
             continue
         successor = new.all_members[name]
         if member.is_function and successor.is_function:
-            before, after = (cast("griffe.Function", f).parameters for f in (member, successor))
-            for lost in {entry.name for entry in before} - {entry.name for entry in after}:
+            before, after = (set(keywords(cast("griffe.Function", f))) for f in (member, successor))
+            for lost in sorted(before - after):
                 yield f"{member.path}({lost}): Parameter was removed"
         elif member.is_module or member.is_class:
             yield from lost_keywords(member, successor)
+
+
+def keywords(function: griffe.Function) -> Iterator[str]:
+    """The parameters' names, and the keys of an unpacked TypedDict."""
+    for parameter in function.parameters:
+        yield parameter.name
+        kind = parameter.annotation
+        if isinstance(kind, griffe.ExprSubscript) and kind.canonical_name == "Unpack":
+            path = cast("griffe.Expr", kind.slice).canonical_path
+            yield from function.modules_collection[path].all_members
 
 
 def main() -> int:

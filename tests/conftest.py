@@ -3,6 +3,12 @@ import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
+from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 settings.register_profile(
     "seeded",
@@ -31,3 +37,19 @@ def clean_environment(request, monkeypatch):
         ours = name.startswith(("OPENAI_", "TURNWIRE_")) and not name.startswith("TURNWIRE_TEST_")
         if ours or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def sdk():
+    """OpenTelemetry takes its providers once in a process."""
+    exporter, reader, provider = InMemorySpanExporter(), InMemoryMetricReader(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    trace.set_tracer_provider(provider)
+    metrics.set_meter_provider(MeterProvider([reader]))
+    return exporter, reader
+
+
+@pytest.fixture
+def spans(sdk):
+    sdk[0].clear()
+    return sdk[0].get_finished_spans

@@ -6,33 +6,13 @@ import subprocess
 import sys
 
 import pytest
-from opentelemetry import metrics, trace
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry import trace
 
 from tests.support.ways import weather
 from turnwire import AsyncClient, Client, InvalidRequestError, tool
 from turnwire.testing import Call, FakeServer, Reject, Turn
 
 tracer = trace.get_tracer("application")
-
-
-@pytest.fixture(scope="module")
-def sdk():
-    exporter, reader, provider = InMemorySpanExporter(), InMemoryMetricReader(), TracerProvider()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    trace.set_tracer_provider(provider)
-    metrics.set_meter_provider(MeterProvider([reader]))
-    return exporter, reader
-
-
-@pytest.fixture
-def spans(sdk):
-    sdk[0].clear()
-    return sdk[0].get_finished_spans
 
 
 def paths(spans):

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
 TOKEN = "alice-0123456789abcdef"
@@ -72,6 +73,9 @@ class Gateway:
 
     def post(self, door=RESPONSES, text="Hello", *, headers=None, **fields):
         return self.http.post(door, json=question(door, text, **fields), headers=headers)
+
+    def at_root(self, path, **options):
+        return self.http.get(self.url.removesuffix("/v1") + path, **options)
 
     def ok(self, *arguments, **fields):
         response = self.post(*arguments, **fields)
@@ -204,6 +208,13 @@ def error_of(response, status):
     assert error.keys() == {"type", "code", "param", "message"}
     assert status != 400 or error["type"] == "invalid_request_error"
     return error
+
+
+def metric(gateway, name, **labels):
+    """The sum of the series that have these labels."""
+    families = text_string_to_metric_families(gateway.at_root("/metrics").raise_for_status().text)
+    samples = (sample for family in families for sample in family.samples)
+    return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 
 def wait_until(condition, timeout=30):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import assert_type
 
 from turnwire import Client, Conversation, Reply, ToolResult, ToolSpec, UserMessage
-from turnwire.gateway import AgentRequest, Settings, create_app, takes
+from turnwire.gateway import AgentError, AgentRequest, Settings, create_app, takes
 
 
 @takes(images=True)
@@ -17,6 +17,8 @@ async def echo(request: AgentRequest) -> AsyncIterator[str]:
 
 
 def relay(request: AgentRequest) -> Reply:
+    if not request.text:
+        raise AgentError(422, "empty", "Say something.")
     return Client().send(request.conversation, **request.options)
 
 
@@ -25,3 +27,8 @@ def build() -> None:
     settings: Settings = {"responses": True, "tokens": {"web": "secret"}, "agent": relay}
     create_app(**settings)
     create_app(config=Path("gateway.toml"), agent=echo, max_items=10)
+    create_app(
+        upstreams={"a": {"url": ["http://a/v1", "http://b/v1"]}},
+        models={"coder": [{"upstream": "a", "model": "qwen"}]},
+        tokens={"ci": {"secrets": ["new", "old"], "requests_per_minute": 5}, "web": "secret"},
+    )

@@ -1,0 +1,108 @@
+"""A team's file: checking it, its mistakes, and reloading it in a real process."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.gateway import (
+    OTHER_TOKEN,
+    SERVE,
+    TOKEN,
+    as_process,
+    bearer,
+    check_events,
+    metric,
+    serve_environment,
+    text_of,
+    wait_until,
+)
+from turnwire import ConfigError
+from turnwire.gateway import create_app
+from turnwire.testing import FakeServer
+
+EXAMPLE = Path(__file__).parents[2] / "examples/team.toml"
+VARIABLES = {"OPENAI_API_KEY": "k", "DEVELOPERS_TOKEN": TOKEN, "NIGHTLY_TOKENS": "new-1,old-1"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('upstream = "gpus"', 'upstream = "gpu"', "gateway.models.assistant.*'gpu'.*'gpus'"),
+        ('"OPENAI_API_KEY"', '"UNSET_KEY"', "gateway.upstreams.openai.key_env.*UNSET_KEY"),
+        ('"NIGHTLY_TOKENS"', '"UNSET_TOKEN"', "gateway.tokens.nightly.secrets_env.*UNSET_TOKEN"),
+        ('"NIGHTLY_TOKENS"', '"DEVELOPERS_TOKEN"', "'developers' and 'nightly' are equal. Change"),
+        ('secrets_env = "NIGHTLY_TOKENS"', "", "gateway.tokens.nightly has no secret. Add"),
+        ("requests_per_minute", "request_per_minute", "request_per_minute.*requests_per_minute"),
+        ("max_concurrent = 16", "max_concurrent = 0", "gateway.tokens.nightly.max_concurrent"),
+        ('endpoint = "chat"', 'endpoint = "chats"', "gateway.upstreams.gpus.endpoint"),
+        ('url = "https://api.openai.com/v1"', "", "gateway.upstreams.openai.*url"),
+        ('"http://gpu-a.internal:8000/v1"', '"gpu-a"', "gateway.upstreams.gpus"),
+        ('[{ upstream = "openai" }]', "[]", "gateway.models.'gpt-.*must list"),
+    ],
+)
+def test_a_mistake_is_named_at_the_start(tmp_path, monkeypatch, settings, old, new, said):
+    for name, value in VARIABLES.items():
+        monkeypatch.setenv(name, value)
+    file = tmp_path / "team.toml"
+    file.write_text(EXAMPLE.read_text().replace(old, new))
+    with pytest.raises(ConfigError, match=said) as refused:
+        create_app(config=file, store=settings["store"])
+    assert TOKEN not in str(refused.value)
+
+
+@pytest.mark.slow
+def test_check_passes_the_example_and_fails_without_its_variables(tmp_path):
+    def check(**variables):
+        env = serve_environment(tmp_path, {"TURNWIRE_GATEWAY_TOKEN": "", **variables})
+        flags = ["--check", "--config", EXAMPLE]
+        return subprocess.run([*SERVE, *flags], env=env, capture_output=True, text=True, timeout=60)
+
+    assert check(**VARIABLES).returncode == 0
+    failed = check()
+    assert (failed.returncode, "DEVELOPERS_TOKEN" in failed.stderr) == (1, True)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_reload_drops_no_stream_and_a_bad_file_changes_nothing(tmp_path, stack, workers):
+    words = "word " * 50
+    slow = stack.enter_context(FakeServer(words, pace=0.03))
+    new = stack.enter_context(FakeServer(respond=lambda request: "new"))
+    file = tmp_path / "team.toml"
+
+    def write(url, secrets):
+        file.write_text(
+            f"[gateway]\nlog.format = 'json'\nupstream.url = '{url}'\n"
+            f"tokens.team.secrets = {secrets}\nhttp = {{ workers = {workers}, drain_delay = 1 }}"
+        )
+
+    write(slow.url, [TOKEN])
+    flags, env = ["--responses", "--config", "team.toml"], {"TURNWIRE_GATEWAY_TOKEN": ""}
+    gateway = stack.enter_context(as_process(tmp_path, *flags, env=env))
+    gateway.http.headers["connection"] = "close"  # so that any worker may answer
+    with gateway.stream() as response:
+        write(new.url, [OTHER_TOKEN, TOKEN])
+        gateway.process.send_signal(signal.SIGHUP)
+        lines = [line[6:] for line in response.iter_lines() if line.startswith("data: {")]
+    first = check_events([json.loads(line) for line in lines])
+    assert text_of(first) == words
+    wait_until(lambda: gateway.output().count("have been reloaded") == workers)
+
+    file.write_text("[gateway")
+    gateway.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "old ones stay in force" in gateway.output())
+    for _ in range(12):
+        answer = gateway.ok(headers=bearer(OTHER_TOKEN), previous_response_id=first["id"])
+        assert text_of(answer) == "new"
+    wait_until(lambda: metric(gateway, "turnwire_requests_total", outcome="ok") == 13)
+
+    gateway.process.terminate()
+    wait_until(lambda: gateway.at_root("/ready").status_code == 503)
+    assert gateway.process.wait(30) == 0
+    logged = [line for line in gateway.output().splitlines() if not line.startswith("Listening")]
+    assert sum(json.loads(line).get("outcome") == "ok" for line in logged) == 13
+    assert TOKEN not in gateway.output()

@@ -1,0 +1,117 @@
+"""Tokens with limits of their own, and secrets that are rotated."""
+
+import asyncio
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.gateway import (
+    CHAT,
+    OTHER_TOKEN,
+    RESPONSES,
+    TOKEN,
+    bearer,
+    error_of,
+    text_of,
+    wait_until,
+)
+from turnwire import Reasoning
+from turnwire.testing import Stall
+
+
+def secret():
+    return os.urandom(12).hex()
+
+
+def test_state_seals_and_sessions_outlive_any_number_of_rotations(start, store):
+    asked = []
+
+    def agent(request):
+        asked.append(request)
+        return [Reasoning(text="Hm.", item={"reasoning_content": "Hm."}), "ok"]
+
+    a, b, c, stranger = secret(), secret(), secret(), secret()
+    first = start(agent=agent, store=store, tokens={"old": a}).ok(
+        headers=bearer(a), user="u", include=["reasoning.encrypted_content"]
+    )
+    for secrets in ([b, a], [b], [b, c], [c]):
+        gateway = start(agent=agent, store=store, tokens={"renamed": {"secrets": secrets}})
+        for one in secrets:
+            gateway.ok(headers=bearer(one), user="u", previous_response_id=first["id"])
+            sealed = {key: value for key, value in first["output"][0].items() if key != "id"}
+            again = [sealed, first["output"][1], {"role": "user", "content": "So?"}]
+            gateway.ok(RESPONSES, again, headers=bearer(one), user="u")
+            assert asked[-1].history[0].parts[0].item == {"reasoning_content": "Hm."}
+    assert len({request.session_key for request in asked}) == 1
+    error_of(gateway.post(headers=bearer(a)), 401)
+
+    namesake = start(agent=agent, store=store, tokens={"renamed": stranger})
+    lost = namesake.post(headers=bearer(stranger), previous_response_id=first["id"])
+    assert lost.json()["error"]["code"] == "previous_response_not_found"
+
+
+def test_a_token_uses_and_sees_only_its_models(start):
+    limited = {"secrets": TOKEN, "models": ["small-*"]}
+    gateway = start(agent=lambda r: "ok", tokens={"a": limited}, allow_models=["small-1", "big"])
+    gateway.ok(model="small-1")
+    for model in ("big", "small-2"):
+        assert gateway.post(CHAT, model=model).json()["error"]["code"] == "model_not_found"
+    assert [model["id"] for model in gateway.http.get("/models").json()["data"]] == ["small-1"]
+
+
+def test_a_rate_allows_a_burst_and_holds_across_gateways(start, store):
+    mine = secret()
+    tokens = {"a": {"secrets": mine, "requests_per_minute": 12}, "b": TOKEN}
+    gateways = [start(agent=lambda r: "ok", store=store, tokens=tokens) for _ in range(2)]
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda g: g.post(headers=bearer(mine)), gateways * 15))
+    refused = [answer for answer in answers if answer.status_code != 200]
+    assert len(refused) == 18
+    for answer in refused:
+        assert error_of(answer, 429)["code"] == "rate_limit_exceeded"
+        assert 30 < int(answer.headers["retry-after"]) <= 60
+    with gateways[0].socket(mine) as socket:
+        assert socket.error() == (429, "rate_limit_exceeded")
+    gateways[0].ok()
+
+
+def test_a_daily_budget_holds_across_gateways(over, store):
+    mine = secret()
+    tokens = {"a": {"secrets": mine, "tokens_per_day": 20}}
+    one, other = (over("ok", "ok", store=store, tokens=tokens) for _ in range(2))
+    used = one.ok(headers=bearer(mine))["usage"]["total_tokens"]
+    assert used < 20 <= used + other.ok(CHAT, headers=bearer(mine))["usage"]["total_tokens"]
+    refused = one.post(headers=bearer(mine))
+    assert error_of(refused, 429)["code"] == "insufficient_quota"
+    assert 0 < int(refused.headers["retry-after"]) <= 86400
+
+
+def test_a_stream_that_the_client_breaks_off_still_counts(over):
+    tokens = {"a": {"secrets": TOKEN, "tokens_per_day": 500}}
+    gateway = over(Stall("Begun"), tokens=tokens, fake={"respond": lambda request: "ok"})
+    with gateway.stream(RESPONSES, "word " * 1000) as response:
+        next(response.iter_lines())
+    answered = []
+    wait_until(lambda: answered.append(1) or gateway.post().status_code == 429)
+    assert len(answered) < 20  # too few to have used the budget themselves
+
+
+@pytest.mark.parametrize(("own", "held"), [({}, 9), ({"max_concurrent": 3}, 3)])
+def test_one_token_cannot_take_every_slot(start, stack, own, held):
+    done = threading.Event()
+
+    async def agent(request):
+        yield "ok"
+        while request.text == "hold" and not done.is_set():  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+    tokens = {"a": {"secrets": TOKEN, **own}, "b": OTHER_TOKEN}
+    gateway = start(agent=agent, tokens=tokens, max_concurrent=10)
+    stack.callback(done.set)
+    statuses = [stack.enter_context(gateway.stream(RESPONSES, "hold")) for _ in range(10)]
+    assert [response.status_code for response in statuses] == [200] * held + [429] * (10 - held)
+    assert text_of(gateway.ok(headers=bearer(OTHER_TOKEN))) == "ok"
+    done.set()
+    wait_until(lambda: gateway.post().status_code == 200)

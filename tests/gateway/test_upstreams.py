@@ -1,0 +1,145 @@
+"""Named upstreams: aliases, replicas and failover."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from tests.support.gateway import (
+    CHAT,
+    RESPONSES,
+    TOOLS,
+    error_of,
+    metric,
+    result,
+    text_of,
+    user,
+    wait_until,
+)
+from turnwire.testing import Call, Cut, Fail, FakeServer, Reject, Turn
+
+KEYS = {"first": "key-of-the-first", "second": "key-of-the-second"}
+
+
+@pytest.fixture
+def fake(stack):
+    def fake(*steps, says="ok", **options):
+        return stack.enter_context(FakeServer(*steps, respond=lambda request: says, **options))
+
+    return fake
+
+
+@pytest.fixture
+def pair(start, fake):
+    """`coder` goes to one upstream, which takes these steps, and then to another."""
+
+    def pair(*steps):
+        first, second = fake(*steps, says="first", strict=False), fake(says="second")
+        own = {"extra_body": {"top_k": 3}, "headers": {"x-team": "header-of-the-first"}}
+        gateway = start(
+            upstreams={
+                "first": {"url": first.url, "key": KEYS["first"], **own},
+                "second": {"url": second.url, "key": KEYS["second"], "endpoint": "responses"},
+            },
+            models={
+                "c*": [{"upstream": "second"}],
+                "coder": [
+                    {"upstream": "first", "model": "a"},
+                    {"upstream": "second", "model": "b"},
+                ],
+            },
+        )
+        return gateway, first, second
+
+    return pair
+
+
+def test_a_name_beats_a_pattern_and_any_other_model_is_a_404(pair, ask):
+    gateway, first, second = pair()
+    answers = [ask(gateway, model=model) for model in ("coder", "cook")]
+    assert [(a["model"], text_of(a)) for a in answers] == [("coder", "first"), ("cook", "second")]
+    assert [server.requests[0].body["model"] for server in (first, second)] == ["a", "cook"]
+    assert error_of(gateway.post(CHAT, model="other"), 404)["code"] == "model_not_found"
+    assert [model["id"] for model in gateway.http.get("/models").json()["data"]] == ["coder"]
+
+
+@pytest.mark.parametrize("fault", [500, 429])
+def test_failover_sends_each_upstream_only_what_is_its_own(pair, ask, fault):
+    gateway, first, second = pair(Reject(fault))
+    assert text_of(ask(gateway, model="coder")) == "second"
+    [tried], [served] = first.requests, second.requests
+    assert (tried.endpoint, served.endpoint, served.body["model"]) == ("chat", "responses", "b")
+    assert (tried.body["top_k"], tried.headers["x-team"]) == (3, "header-of-the-first")
+    assert served.headers["authorization"] == f"Bearer {KEYS['second']}"
+    assert "first" not in json.dumps([dict(served.headers), served.body])
+    assert "top_k" not in served.body
+
+
+def test_a_bad_request_and_a_begun_stream_are_not_tried_elsewhere(pair):
+    gateway, _, second = pair(Reject(400), Cut("Half of it", drop=True))
+    error_of(gateway.post(model="coder"), 400)
+    assert gateway.events(model="coder")[-2]["type"] == "response.failed"
+    assert not second.requests
+
+
+def test_a_failing_upstream_is_skipped_until_it_recovers(pair):
+    gateway, first, _ = pair(*[Reject(500)] * 3)
+    assert {text_of(gateway.ok(model="coder")) for _ in range(8)} == {"second"}
+    assert len(first.requests) == 3
+    assert metric(gateway, "turnwire_upstream_failures_total", upstream="first") == 3
+    assert metric(gateway, "turnwire_upstream_up", upstream="first") == 0
+    wait_until(lambda: text_of(gateway.ok(model="coder")) == "first")
+    assert metric(gateway, "turnwire_upstream_up", upstream="first") == 1
+
+
+def test_replicas_share_the_load_and_a_conversation_stays_on_one(start, fake):
+    replicas = [fake(says=name) for name in "abc"]
+    gateway = start(upstream=[replica.url for replica in replicas])
+    homes = Counter()
+    for number in range(60):
+        opening = gateway.ok(RESPONSES, f"Question {number}")
+        homes[text_of(opening)] += 1
+        chained = gateway.ok(RESPONSES, "More", previous_response_id=opening["id"])
+        resent = gateway.ok(RESPONSES, [user(f"Question {number}"), *opening["output"], user("So")])
+        assert text_of(opening) == text_of(chained) == text_of(resent)
+    assert len(homes) == 3
+
+
+@pytest.mark.parametrize("endpoint", ["responses", "chat"])
+def test_reasoning_follows_a_conversation_off_a_dead_replica(start, fake, endpoint):
+    turn = Turn(reasoning="Ask the tool.", calls=[Call("weather", {})])
+    replicas = [fake(turn, dialect="deepseek", strict=False) for _ in range(2)]
+    gateway = start(upstream=[replica.url for replica in replicas], upstream_endpoint=endpoint)
+    options = {"tools": TOOLS[RESPONSES], "reasoning": {"effort": "low"}}
+    first = gateway.ok(**options)
+    dead, alive = sorted(replicas, key=lambda replica: not replica.requests)
+    dead.close()
+    answer = [result(first["output"][-1]["call_id"])]
+    gateway.ok(RESPONSES, answer, previous_response_id=first["id"], **options)
+    mark = '"type": "reasoning"' if endpoint == "responses" else "Ask the tool."
+    assert mark in json.dumps(alive.requests[0].body)
+
+
+def test_no_key_header_or_address_reaches_a_client_or_a_metric(start, fake, caplog):
+    caplog.set_level("INFO", "turnwire.gateway")
+    secrets = [KEYS["first"], "header-of-the-first"]
+
+    def tattle(request):
+        text = f"{request.headers['authorization']} {request.headers['x-team']} at {server.url}"
+        how = request.body["messages"][-1]["content"]
+        return Reject(int(how), text) if how.isdigit() else Fail(text)
+
+    with FakeServer(respond=tattle) as server:
+        upstream = {"url": server.url, "key": secrets[0], "headers": {"x-team": secrets[1]}}
+        gateway = start(upstreams={"only": upstream})
+        seen = [
+            gateway.post(door, how, stream=stream)
+            for door in (RESPONSES, CHAT)
+            for how in ("400", "401", "404", "422", "429", "500", "in a 200")
+            for stream in (False, True)
+        ]
+    seen += [gateway.post(), gateway.http.get("/models"), gateway.at_root("/metrics")]
+    told = " ".join(f"{response.headers.raw} {response.text}" for response in seen)
+    assert "[upstream]" in told
+    assert not [word for word in (*secrets, server.url.split("/")[2]) if word in told]
+    assert not [word for word in secrets if word in caplog.text]
