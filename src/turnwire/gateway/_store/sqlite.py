@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import os
 import sqlite3
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic, sleep, time
 from typing import TypeVar
@@ -36,6 +38,7 @@ _COUNTS = (
 _BUSY_SECONDS = 5
 _SWEEP_SECONDS = 60
 _SWEEP_ROWS = 1000
+_RENEWAL_SLACK = 0.01
 
 
 class SqliteStore:
@@ -43,7 +46,11 @@ class SqliteStore:
         self._path = path
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="turnwire-store")
         self._connection: sqlite3.Connection | None = None
+        self._file: os.stat_result | None = None
+        self._secret: bytes | None = None
         self._next_sweep = 0.0
+        self._sweep_seconds: float = _SWEEP_SECONDS
+        self._alarm: threading.Timer | None = None
 
     async def put(self, records: Sequence[Record], renew: Sequence[str], ttl: float) -> None:
         def write(db: sqlite3.Connection) -> None:
@@ -53,8 +60,10 @@ class SqliteStore:
                 [(record.key, record.parent, expires, record.value) for record in records],
             )
             if renew:
-                rows = [(expires, key) for key in renew]
-                db.executemany("UPDATE records SET expires = ? WHERE key = ?", rows)
+                # An update rewrites its row, so each is given a little more, to spare the next.
+                rows = [(expires + ttl * _RENEWAL_SLACK, key, expires) for key in renew]
+                db.executemany("UPDATE records SET expires = ? WHERE key = ? AND expires < ?", rows)
+            self._sweep_seconds = min(max(ttl, 1), _SWEEP_SECONDS)
             self._sweep(db)
 
         await self._run(write)
@@ -68,8 +77,7 @@ class SqliteStore:
         def remove(db: sqlite3.Connection) -> bool:
             existed = any(_find(db, key) for key in keys)
             if db.executemany("DELETE FROM records WHERE key = ?", zip(keys)).rowcount:
-                db.commit()
-                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # The log still holds the old pages.
+                _empty_log(db)
             return existed
 
         return await self._run(remove)
@@ -87,9 +95,9 @@ class SqliteStore:
 
     async def secret(self, candidate: bytes) -> bytes:
         def settle(db: sqlite3.Connection) -> bytes:
-            db.execute("INSERT OR IGNORE INTO secrets VALUES ('seal', ?)", [candidate])
             self._sweep(db)
-            return bytes(db.execute("SELECT value FROM secrets WHERE name = 'seal'").fetchone()[0])
+            self._secret = _settle_secret(db, candidate)
+            return self._secret
 
         return await self._run(settle)
 
@@ -136,19 +144,16 @@ class SqliteStore:
         return await self._run(count)
 
     async def close(self) -> None:
-        def disconnect() -> None:
-            if self._connection is not None:
-                self._connection.close()
-                self._connection = None
-
-        await asyncio.wrap_future(self._thread.submit(disconnect))
+        await asyncio.wrap_future(self._thread.submit(self._disconnect))
 
     async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         return await asyncio.wrap_future(self._thread.submit(self._transact, work, monotonic()))
 
     def _transact(self, work: Callable[[sqlite3.Connection], T], queued: float) -> T:
         try:
-            self._connection = self._connection or self._connect()
+            if self._connection is None or self._has_lost_its_file():
+                self._disconnect()
+                self._connection = self._connect()
             # Time in the queue counts, or the waits for a locked file would add up.
             left = max(_BUSY_SECONDS - (monotonic() - queued), 0.05)
             self._connection.execute(f"PRAGMA busy_timeout = {int(left * 1000)}")
@@ -169,10 +174,28 @@ class SqliteStore:
             _write_ahead(db)
             db.execute("PRAGMA synchronous = NORMAL")
             db.execute("PRAGMA secure_delete = ON")
+            self._file = self._path.stat()
+            if self._secret is not None:  # A new file must open what is sealed already.
+                with db:
+                    _settle_secret(db, self._secret)
         except BaseException:
             db.close()
             raise
         return db
+
+    def _has_lost_its_file(self) -> bool:
+        """SQLite would go on writing to a deleted file, where nobody else can find anything."""
+        try:
+            return self._file is None or not os.path.samestat(self._file, self._path.stat())
+        except FileNotFoundError:
+            return True
+
+    def _disconnect(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+        if self._connection is not None:
+            self._connection.close()
+        self._connection = self._alarm = None
 
     def _migrate(self, db: sqlite3.Connection) -> None:
         with db:
@@ -196,7 +219,43 @@ class SqliteStore:
         if (now := time()) >= self._next_sweep:
             expired = f"SELECT rowid FROM records WHERE expires <= ? LIMIT {_SWEEP_ROWS}"
             count = db.execute(f"DELETE FROM records WHERE rowid IN ({expired})", [now]).rowcount
-            self._next_sweep = now if count == _SWEEP_ROWS else now + _SWEEP_SECONDS
+            self._next_sweep = now if count == _SWEEP_ROWS else now + self._sweep_seconds
+        self._next_sweep = min(self._next_sweep, now + self._sweep_seconds)
+        if self._alarm is None or self._alarm.interval > self._sweep_seconds:
+            self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        def ring() -> None:
+            with suppress(RuntimeError):  # The process is ending.
+                self._thread.submit(self._sweep_unasked)
+
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._alarm = threading.Timer(max(self._next_sweep - time(), 0.05), ring)
+        self._alarm.daemon = True
+        self._alarm.start()
+
+    def _sweep_unasked(self) -> None:
+        def sweep(db: sqlite3.Connection) -> None:
+            changes = db.total_changes
+            self._sweep(db)
+            if db.total_changes > changes:
+                _empty_log(db)
+
+        self._alarm = None
+        if self._connection is not None and not self._has_lost_its_file():
+            self._transact(sweep, monotonic())
+
+
+def _settle_secret(db: sqlite3.Connection, candidate: bytes) -> bytes:
+    db.execute("INSERT OR IGNORE INTO secrets VALUES ('seal', ?)", [candidate])
+    return bytes(db.execute("SELECT value FROM secrets WHERE name = 'seal'").fetchone()[0])
+
+
+def _empty_log(db: sqlite3.Connection) -> None:
+    """It still holds the pages of what was deleted."""
+    db.commit()
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _write_ahead(db: sqlite3.Connection) -> None:
