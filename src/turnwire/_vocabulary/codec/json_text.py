@@ -11,6 +11,13 @@ import msgspec
 JsonObject: TypeAlias = Mapping[str, object]
 
 
+class _AnyObject(msgspec.Struct):
+    pass
+
+
+_skim = msgspec.json.Decoder(_AnyObject).decode
+
+
 def parse_json(text: str | bytes | msgspec.Raw, *, allow_nan: bool = True) -> object:
     """Parse any JSON value, or raise `ValueError`."""
     try:
@@ -35,10 +42,17 @@ def parse_object(text: str | bytes | msgspec.Raw) -> dict[str, object]:
 
 
 def is_json_object(text: str) -> bool:
+    """It builds no value, since millions of them would take many times the memory of the text."""
     try:
-        return isinstance(parse_json(text, allow_nan=False), dict)
-    except ValueError:
-        return False
+        _skim(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        if "\\u" not in text and text.isascii():
+            return False
+        try:  # msgspec refuses half an emoji, escaped or not.
+            _skim(text.encode(errors="replace").replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0"))
+        except (msgspec.DecodeError, RecursionError):
+            return False
+    return True
 
 
 def mend_surrogates(text: str) -> str:
