@@ -50,13 +50,13 @@ def send_raw(gateway, door, **fields):
 def test_a_failure_before_the_first_event_is_an_http_status(over, door, stream):
     gateway, wait = over(), {"retry-after": "7"}
     for step, status, code in [
+        (Drop(), 502, "server_error"),  # first, since on a kept connection it is sent again
         (Reject(429, "Slow down", headers=wait), 429, "rate_limit_exceeded"),
         (Reject(429, "Pay", code="insufficient_quota"), 429, "insufficient_quota"),
         (Reject(400, "Long", code="context_length_exceeded"), 400, "context_length_exceeded"),
         (Reject(404, "The model does not exist"), 404, "model_not_found"),
         (Reject(503, "Busy", headers=wait), 503, "server_error"),
         (Reject(500, "Oops"), 502, "server_error"),
-        (Drop(), 502, "server_error"),
     ]:
         gateway.upstream.add(step)
         response = gateway.post(door, stream=stream)

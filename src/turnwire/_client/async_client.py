@@ -66,7 +66,7 @@ class AsyncClient(BaseClient):
         )
         self._open(
             config,
-            _transport(http_client),
+            self._open_transport(http_client),
             fallback,
             websocket=websocket,
             has_own_http=http_client is not None,
@@ -172,13 +172,12 @@ class AsyncClient(BaseClient):
         events = self._driver.drive_steps(loop.steps(), streams_to_caller=loop.streams_to_caller)
         return AsyncRunStream(events, loop)
 
+    def _open_transport(self, http_client: AsyncHttpClient | None) -> AsyncTransport:
+        if http_client is not None:
+            from turnwire._transport.http.over_httpx import AsyncHttpxTransport
 
-def _transport(http_client: AsyncHttpClient | None) -> AsyncTransport:
-    if http_client is not None:
-        from turnwire._transport.http.over_httpx import AsyncHttpxTransport
+            return AsyncHttpxTransport(http_client)
 
-        return AsyncHttpxTransport(http_client)
+        from turnwire._transport.http.over_aiohttp import AiohttpTransport
 
-    from turnwire._transport.http.over_aiohttp import AiohttpTransport
-
-    return AiohttpTransport()
+        return AiohttpTransport()

@@ -1,9 +1,9 @@
 """What the clients need from an HTTP library: send bytes, then read bytes as they arrive.
 
 A transport raises only `NetworkError` or its subclass `CallTimeoutError`, with the cause chained.
-It never retries, never follows a redirect and keeps no cookies. Once the request's token is
-cancelled, whatever is blocked wakes at once and the connection closes. It may then raise or look
-like a clean end: the caller checks the token.
+It never retries (but see `over_httptools`), never follows a redirect and keeps no cookies. Once the
+request's token is cancelled, whatever is blocked wakes at once and the connection closes. It may
+then raise or look like a clean end: the caller checks the token.
 """
 
 from __future__ import annotations

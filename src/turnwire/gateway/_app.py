@@ -14,8 +14,9 @@ from starlette.types import Message, Receive, Scope, Send
 from turnwire._vocabulary.errors import ConfigError
 from turnwire.gateway import _models, _probes
 from turnwire.gateway._context import RequestContext
-from turnwire.gateway._failure import Failure
+from turnwire.gateway._failure import Failure, shutting_down
 from turnwire.gateway._frontend import FRONTENDS
+from turnwire.gateway._relay import say_goodbye
 from turnwire.gateway._routes import Inbound, RouteTable
 from turnwire.gateway._runtime import Runtime, Shared
 from turnwire.gateway._settings import Settings
@@ -63,6 +64,10 @@ class Gateway:
             await self._serve(runtime, context, scope, receive, send)
         except ClientDisconnect:
             pass
+        except asyncio.CancelledError:
+            if context.status is None and scope["type"] == "http":
+                await say_goodbye(send_failure(send, context, shutting_down()))
+            raise
         except Exception as error:
             if context.status is not None:
                 raise

@@ -6,11 +6,15 @@ import asyncio
 import io
 import sys
 import zlib
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import Mapping
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
 
 from turnwire._endpoints.from_wire import WireFault
 from turnwire._transport.body import nests_deeper
 from turnwire.gateway._failure import Failure
+from turnwire.gateway._load import Load, in_proportion
 from turnwire.gateway._settings import Settings
 
 _VALUES_PER_ITEM = 20
@@ -18,7 +22,7 @@ _ENCODINGS = ("identity", "gzip", "x-gzip", "zstd")
 
 
 async def read_body(
-    headers: Mapping[str, str], stream: AsyncIterable[bytes], settings: Settings
+    headers: Mapping[str, str], receive: Receive, load: Load, settings: Settings
 ) -> bytes:
     limit = settings["max_body_bytes"]
     encoding = headers.get("content-encoding", "").strip().lower() or "identity"
@@ -30,16 +34,35 @@ async def read_body(
     declared = headers.get("content-length", "")
     if declared.isdecimal() and float(declared) > limit:
         raise too_large(limit)
-    chunks, size = [], 0
-    async for chunk in stream:
-        if (size := size + len(chunk)) > limit:
-            raise too_large(limit)
-        chunks.append(chunk)
-    body = b"".join(chunks)
+    body = await _upload(receive, load, settings)
     if encoding != "identity":
-        body = await asyncio.to_thread(_unpack, body, encoding, limit)
-    check_limits(body, settings)
+        body = await in_proportion(limit, _unpack, body, encoding, limit)
+        load.add(max(min(len(body), limit) - load.size, 0))
+    await in_proportion(load.size, check_limits, body, settings)
     return body
+
+
+async def _upload(receive: Receive, load: Load, settings: Settings) -> bytes:
+    limit, seconds = settings["max_body_bytes"], settings["stall_timeout"]
+    body = io.BytesIO()  # A list of chunks would cost many times the size of one-byte ones.
+    while True:
+        try:
+            async with asyncio.timeout(seconds):
+                message = await receive()
+        except TimeoutError:
+            text = f"No more of the request came for {seconds:g} seconds. Send it again."
+            failure = Failure(408, "request_timeout", text)
+            failure.headers["connection"] = "close"
+            raise failure from None
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk = message.get("body", b"")
+        if load.size + len(chunk) > limit:
+            raise too_large(limit)
+        load.add(len(chunk))
+        body.write(chunk)
+        if not message.get("more_body"):
+            return body.getvalue()
 
 
 def check_limits(body: bytes, settings: Settings) -> None:
@@ -77,7 +100,8 @@ def _holds_more_values(body: bytes, most: int) -> bool:
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     if unescaped.count(b'"') > 2 * most:
         return True
-    return sum(outside.count(b",") for outside in unescaped.split(b'"')[::2]) > most
+    outside = b"".join(unescaped.split(b'"')[::2])
+    return sum(map(outside.count, (b",", b"[", b"{"))) > most
 
 
 def too_large(limit: int) -> Failure:

@@ -3,17 +3,32 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 
 from starlette.types import Receive
 
 from turnwire.gateway._backends import last_reply
+from turnwire.gateway._body import read_body
 from turnwire.gateway._context import RequestContext
-from turnwire.gateway._failure import shutting_down
 from turnwire.gateway._frontend import Turn
-from turnwire.gateway._relay import Relay, say_goodbye
+from turnwire.gateway._load import Load
+from turnwire.gateway._relay import Relay
 from turnwire.gateway._routes import Inbound
-from turnwire.gateway._sinks import Sink, send_failure, send_json
+from turnwire.gateway._sinks import Sink, send_json
+
+
+def with_body(
+    serve: Callable[[Inbound, bytes, Load], Awaitable[None]],
+) -> Callable[[Inbound], Awaitable[None]]:
+    """Make a route of a function that takes the request's body."""
+
+    async def route(inbound: Inbound) -> None:
+        runtime, context = inbound.runtime, inbound.context
+        with Load(runtime.memory, context.scope) as load:
+            body = await read_body(context.request_headers, inbound.receive, load, runtime.settings)
+            await serve(inbound, body, load)
+
+    return route
 
 
 async def send_turn(inbound: Inbound, turn: Turn, sink: Sink) -> None:
@@ -21,8 +36,7 @@ async def send_turn(inbound: Inbound, turn: Turn, sink: Sink) -> None:
         return await send_result(inbound, _whole(turn, inbound.context))
     hang_up = asyncio.create_task(_hang_up(inbound.receive))
     try:
-        heartbeat = inbound.runtime.settings["heartbeat"]
-        return await Relay(turn, sink, inbound.context, heartbeat).run(hang_up)
+        return await Relay(turn, sink, inbound.context, inbound.runtime.settings).run(hang_up)
     finally:
         hang_up.cancel()
 
@@ -35,7 +49,6 @@ async def send_result(inbound: Inbound, work: Coroutine[object, object, object])
         await asyncio.wait([task])
     except asyncio.CancelledError:
         task.cancel()
-        await say_goodbye(send_failure(inbound.send, inbound.context, shutting_down()))
         raise
     finally:
         hang_up.cancel()

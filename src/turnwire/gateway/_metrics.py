@@ -15,7 +15,15 @@ FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 _SECONDS = [0.005 * 2**n for n in range(17)]
 # An upstream or an agent may choose any code, and a client may sway them.
 _OUTCOMES = frozenset(
-    {"ok", "disconnected", "server_error", "upstream_unusable", "invalid_api_key", "not_found"}
+    {
+        "ok",
+        "disconnected",
+        "stalled",
+        "server_error",
+        "upstream_unusable",
+        "invalid_api_key",
+        "not_found",
+    }
     | {"rate_limit_exceeded", "insufficient_quota", "model_not_found", "context_length_exceeded"}
 )
 

@@ -7,6 +7,7 @@ that the pump has to wait, so events that arrive together leave together.
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Awaitable
 from contextlib import aclosing, suppress
 from time import monotonic
@@ -15,24 +16,29 @@ from turnwire._vocabulary.events import ReplyEnd
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._failure import Failure, internal, shutting_down
 from turnwire.gateway._frontend import Turn
+from turnwire.gateway._settings import Settings
 from turnwire.gateway._sinks import Sink
 
 _HIGH_WATER = 64 * 1024
 _COMMIT_SECONDS = 9.5
+STALLED = "stalled"
+"""The outcome of a stream that its client has stopped reading."""
 
 
 class Relay:
-    def __init__(self, turn: Turn, sink: Sink, context: RequestContext, heartbeat: float) -> None:
+    def __init__(self, turn: Turn, sink: Sink, context: RequestContext, settings: Settings) -> None:
         self._events, self._writer = turn.events, turn.writer
         self._sink = sink
         self._context = context
-        self._heartbeat = heartbeat
+        self._heartbeat, self._patience = settings["heartbeat"], settings["stall_timeout"]
         self._loop = asyncio.get_running_loop()
         self._is_committed = self._is_over = self._has_hung_up = False
         self._failure: Failure | None = None
         self._news: asyncio.Future[None] | None = None
         self._room: asyncio.Future[None] | None = None
         self._last_sent = 0.0
+        self._sending_since = math.inf
+        self._stall = asyncio.timeout(None)
 
     async def run(self, hang_up: asyncio.Future[None]) -> None:
         """`hang_up` is done once the client has gone."""
@@ -47,7 +53,10 @@ class Relay:
         due = self._context.started + min(self._heartbeat, _COMMIT_SECONDS)
         self._timer = self._loop.call_later(due - monotonic(), self._break_silence)
         try:
-            await self._deliver()
+            async with self._stall:
+                await self._deliver()
+        except TimeoutError:
+            self._context.outcome = STALLED
         except OSError:  # how some servers say that the client has gone
             self._context.outcome = "disconnected"
         except asyncio.CancelledError:
@@ -101,11 +110,11 @@ class Relay:
                 self._news = self._loop.create_future()
                 await self._news
             elif self._is_committed:
-                is_last = self._is_over
+                is_last, self._sending_since = self._is_over, monotonic()
                 await sink.flush(is_last=is_last)
                 if is_last:
                     return
-                self._last_sent = monotonic()
+                self._last_sent, self._sending_since = monotonic(), math.inf
                 if self._room is not None and len(out) <= _HIGH_WATER:
                     room, self._room = self._room, None
                     _resolve(room)
@@ -125,6 +134,8 @@ class Relay:
             self._writer.fail(failure)
 
     def _break_silence(self) -> None:
+        if monotonic() - self._sending_since > self._patience:
+            return self._stall.reschedule(0)
         wait = self._last_sent + self._heartbeat - monotonic()
         if not self._is_over and (wait <= 0 or not self._is_committed):
             if not self._is_committed:
@@ -132,8 +143,9 @@ class Relay:
             elif not self._sink.out:
                 self._writer.heartbeat()
             self._wake()
-        delay = wait if wait > 0 else self._heartbeat
+        delay = min(wait if wait > 0 else self._heartbeat, self._patience)
         self._timer = self._loop.call_later(delay, self._break_silence)
+        return None
 
     def _wake(self) -> None:
         news, self._news = self._news, None

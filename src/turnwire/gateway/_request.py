@@ -105,6 +105,8 @@ class Request:
     json_mode: bool = False
     safety_identifier: str | None = None
     session_key: str = ""
+    size: int = 0
+    """The bytes that it was read from, as a measure of the work in it."""
 
 
 def model_name(model: str | None) -> str:

@@ -7,10 +7,8 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from starlette.requests import Request as HttpRequest
 from starlette.types import Receive, Scope, Send
 
-from turnwire.gateway._body import read_body
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._runtime import Runtime
@@ -27,10 +25,6 @@ class Inbound:
     asgi: Scope
     receive: Receive
     send: Send
-
-    async def body(self) -> bytes:
-        http = HttpRequest(self.asgi, self.receive)
-        return await read_body(self.context.request_headers, http.stream(), self.runtime.settings)
 
 
 class Route(NamedTuple):

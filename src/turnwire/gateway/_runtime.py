@@ -15,9 +15,11 @@ from turnwire.gateway._backends import open_backend
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._handler import Handler
+from turnwire.gateway._load import memory_quota
 from turnwire.gateway._log import RequestLog
 from turnwire.gateway._metrics import Metrics
 from turnwire.gateway._policy import Policy
+from turnwire.gateway._quota import Holdings
 from turnwire.gateway._settings import Settings
 from turnwire.gateway._store import open_store
 from turnwire.gateway._store.state import State
@@ -38,6 +40,7 @@ class Shared:
         self.state = State(open_store(settings.get("store")), settings)
         self.requests = Slots("requests")
         self.sockets = Slots("WebSockets")
+        self.memory, self.threads = Holdings(), Holdings()
         self.metrics = Metrics()
         self.is_draining = False
         self._check: asyncio.Task[dict[str, bytes]] | None = None
@@ -67,10 +70,11 @@ class Runtime:
             from turnwire.gateway._tracing import traced
 
             self._trace = traced
-        backend = open_backend(settings, shared.metrics)
+        backend = open_backend(settings, shared.metrics, shared.threads)
         self._allowance = Allowance(self.state)
         self.handler = Handler(backend, settings["allow_models"], self._allowance)
         self.policy = Policy(settings, backend.takes)
+        self.memory = memory_quota(shared.memory, settings)
         self._log = RequestLog(is_json=settings["log_format"] == "json")
         self._users = 0
 

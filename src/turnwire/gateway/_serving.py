@@ -16,6 +16,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from multiprocessing import parent_process
+from typing import cast
 
 import uvicorn
 
@@ -23,7 +25,7 @@ from turnwire._vocabulary.errors import ConfigError
 from turnwire.gateway._app import Gateway
 from turnwire.gateway._context import log
 from turnwire.gateway._metrics import FOLDER_VARIABLE
-from turnwire.gateway._protocol import DecliningHttp2, DrainingWebSocket
+from turnwire.gateway._protocol import GuardedHttp, GuardedWebSocket
 from turnwire.gateway._settings import ServeSettings
 from turnwire.gateway._signals import Reread, Signals, Supervisor, format_log
 
@@ -55,8 +57,8 @@ def serve(settings: ServeSettings, reread: Reread, announce: Callable[[str], Non
         factory=not is_alone,
         workers=settings["workers"],
         interface="asgi3",
-        http=DecliningHttp2,
-        ws=DrainingWebSocket,
+        http=cast("type[GuardedHttp]", partial(GuardedHttp, settings)),
+        ws=cast("type[GuardedWebSocket]", partial(GuardedWebSocket, settings)),
         # Up to here a frame that is too large gets an error event. Beyond, the close code 1009.
         ws_max_size=settings["max_body_bytes"] + _FRAME_MARGIN,
         ws_ping_timeout=120,
@@ -96,11 +98,19 @@ def _worker_of(reread: Reread, settings: ServeSettings) -> Callable[[], Gateway]
 
 def _worker(reread: Reread, settings: ServeSettings) -> Gateway:
     _prepare_process(settings)
+    threading.Thread(target=_follow_parent, daemon=True).start()
     log.disabled = True  # The parent has said what there is to say at the start.
     gateway = Gateway(settings)
     log.disabled = False
     Signals(gateway, settings, reread)
     return gateway
+
+
+def _follow_parent() -> None:
+    """A parent that is killed cannot stop its workers, which would keep the port."""
+    if parent := parent_process():
+        parent.join()
+        signal.raise_signal(signal.SIGTERM)
 
 
 def _prepare_process(settings: ServeSettings) -> None:

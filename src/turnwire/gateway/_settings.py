@@ -72,6 +72,10 @@ class Settings(TypedDict, total=False):
             the client that needs those names gets them.
         telemetry: Report OpenTelemetry spans, and continue a client's `traceparent`.
         heartbeat: Seconds of quiet after which a stream gets a sign of life.
+        stall_timeout: Seconds for which a client may send none of its body, or read nothing.
+        max_total_bytes: The bodies and stored histories of all requests in one process.
+        max_agent_threads: Threads of a sync agent, abandoned ones too. By default, twice
+            `max_concurrent`.
         max_depth: How deeply a request's JSON may nest.
         max_items: Input items, messages, parts or tools in one list.
         max_concurrent: Requests in progress in one process.
@@ -107,7 +111,10 @@ class Settings(TypedDict, total=False):
     log_format: Literal["text", "json"]
     telemetry: bool
     heartbeat: _Seconds
+    stall_timeout: _Seconds
     max_body_bytes: _Count
+    max_total_bytes: _Count
+    max_agent_threads: _Count
     max_depth: Annotated[int, Meta(ge=8, le=200)]
     max_items: _Count
     max_concurrent: _Count
@@ -124,6 +131,7 @@ class ServeSettings(Settings, total=False):
     workers: _Count
     shutdown_timeout: _Count
     drain_delay: Annotated[float, Meta(ge=0, le=3600)]
+    max_head_bytes: Annotated[int, Meta(ge=1024, le=2**40)]
 
 
 DEFAULTS: ServeSettings = {
@@ -143,6 +151,9 @@ DEFAULTS: ServeSettings = {
     "store_ttl": 24 * 3600.0,
     "heartbeat": 10.0,
     "max_body_bytes": 32 * 1024 * 1024,
+    "max_total_bytes": 1024 * 1024 * 1024,
+    "max_head_bytes": 64 * 1024,
+    "stall_timeout": 60.0,
     "max_depth": 100,
     "max_items": 10_000,
     "max_concurrent": 2_000,
@@ -191,6 +202,10 @@ FILE_KEYS: Mapping[str, str] = {
     "gateway.store.ttl": "store_ttl",
     "gateway.store.seal_key": "seal_key",
     "gateway.limits.max_body_bytes": "max_body_bytes",
+    "gateway.limits.max_total_bytes": "max_total_bytes",
+    "gateway.limits.max_head_bytes": "max_head_bytes",
+    "gateway.limits.max_agent_threads": "max_agent_threads",
+    "gateway.limits.stall_timeout": "stall_timeout",
     "gateway.limits.max_depth": "max_depth",
     "gateway.limits.max_items": "max_items",
     "gateway.limits.max_concurrent": "max_concurrent",

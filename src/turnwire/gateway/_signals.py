@@ -23,7 +23,16 @@ from turnwire.gateway._settings import ServeSettings
 Reread: TypeAlias = Callable[[], ServeSettings]
 
 _TEXT = "%(asctime)s %(levelname)s %(message)s"
-_NEED_A_RESTART = ("host", "port", "workers", "shutdown_timeout", "store", "store_ttl", "seal_key")
+_NEED_A_RESTART = (
+    "host",
+    "port",
+    "workers",
+    "shutdown_timeout",
+    "store",
+    "store_ttl",
+    "seal_key",
+    "max_head_bytes",
+)
 
 
 class Signals:

@@ -7,9 +7,7 @@ making a `Connector` raises `AttributeError`, if one of them is gone.
 from __future__ import annotations
 
 import asyncio
-import socket
 import weakref
-from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -19,9 +17,9 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.client_reqrep import ConnectionKey
 from aiohttp.connector import Connection
 
+from turnwire._transport.http.loop_sockets import abort, tune
 from turnwire._transport.http.sockets import is_readable
 from turnwire._transport.http.stock_connector import StockConnector
-from turnwire._transport.interface import READ_SIZE
 
 
 class Connector(StockConnector):
@@ -55,26 +53,21 @@ class Connector(StockConnector):
         """Close every connection, without awaiting."""
         self._hung_up = True
         for protocol in list(self._known):
-            _abort(protocol)
+            abort(protocol.transport)
 
     def _release(
         self, key: ConnectionKey, protocol: ResponseHandler, *, should_close: bool = False
     ) -> None:
         should_close = should_close or protocol.should_close or self._hung_up
         if should_close:
-            _abort(protocol)
+            abort(protocol.transport)
         super()._release(key, protocol, should_close=should_close)
 
 
 class _Protocol(ResponseHandler):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        # asyncio allocates this much for each `recv`. Its own 256 KiB costs an mmap.
-        if hasattr(transport, "max_size"):
-            transport.max_size = READ_SIZE
-        # TLS reads ahead of a paused reader, and uvloop drops those bytes if the server closes.
-        if hasattr(transport, "set_read_buffer_limits"):
-            transport.set_read_buffer_limits(high=1, low=0)
+        tune(transport)
 
     def connection_lost(self, exc: BaseException | None) -> None:
         body = self._payload
@@ -95,15 +88,3 @@ class _Protocol(ResponseHandler):
         if self._reading_paused and self.transport is not None and self.is_connected():
             self._reading_paused = False
             self.transport.resume_reading()
-
-
-def _abort(protocol: ResponseHandler) -> None:
-    """A polite close would wait for the server to read our unsent bytes and to end TLS."""
-    transport = protocol.transport
-    if transport is None or transport.is_closing():
-        return
-    # The server hears at once, and not on the loop's next turn. uvloop's sockets refuse this.
-    with suppress(OSError, TypeError, AttributeError):
-        transport.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
-    with suppress(RuntimeError):  # The loop has closed.
-        transport.abort()

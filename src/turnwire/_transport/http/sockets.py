@@ -96,7 +96,7 @@ def _next_wait(deadline: float, token: CancelToken | None) -> float:
     return min(seconds_until(deadline), _LONGEST_TIMEOUT if token is None else _WATCH_SECONDS)
 
 
-def _is_address(host: str) -> bool:
+def is_address(host: str) -> bool:
     try:
         ipaddress.ip_address(host)
     except ValueError:
@@ -107,7 +107,7 @@ def _is_address(host: str) -> bool:
 def _look_up(
     host: str, port: int, deadline: float, token: CancelToken | None
 ) -> Sequence[_Address]:
-    if token is None or _is_address(host):
+    if token is None or is_address(host):
         return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     found: list[_Address] = []
     failures: list[Exception] = []

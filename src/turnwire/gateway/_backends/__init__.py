@@ -13,6 +13,7 @@ from turnwire.gateway._agent import Taken
 from turnwire.gateway._backends.summary import Summary
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._metrics import Metrics
+from turnwire.gateway._quota import Holdings
 from turnwire.gateway._request import Request
 from turnwire.gateway._settings import Settings
 
@@ -35,11 +36,11 @@ class Backend(Protocol):
     async def close(self) -> None: ...
 
 
-def open_backend(settings: Settings, metrics: Metrics) -> Backend:
+def open_backend(settings: Settings, metrics: Metrics, threads: Holdings) -> Backend:
     if "agent" in settings:
         from turnwire.gateway._backends.agent import AgentBackend
 
-        return AgentBackend(settings["agent"])
+        return AgentBackend(settings, threads)
     if "upstream" in settings or settings.get("upstreams"):
         from turnwire.gateway._backends.upstream import UpstreamBackend
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import inspect
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from contextlib import aclosing
 from functools import partial
 from pkgutil import resolve_name
@@ -19,16 +17,22 @@ from turnwire._vocabulary.options import OutputSchema
 from turnwire.gateway._agent import Agent, AgentError, AgentRequest, taken_by
 from turnwire.gateway._backends import Events, last_reply, report_hosted_tools
 from turnwire.gateway._backends.agent_output import AgentOutput
+from turnwire.gateway._backends.agent_thread import AgentThread
 from turnwire.gateway._backends.summary import Summary, summary_of, with_instruction
 from turnwire.gateway._context import RequestContext, log
 from turnwire.gateway._failure import Failure, internal
+from turnwire.gateway._quota import Holdings, Quota
 from turnwire.gateway._request import Request
+from turnwire.gateway._settings import Settings
 
 _END = object()
 
 
 class AgentBackend:
-    def __init__(self, agent: Agent | str) -> None:
+    def __init__(self, settings: Settings, threads: Holdings) -> None:
+        agent = settings["agent"]
+        most = settings.get("max_agent_threads", 2 * settings["max_concurrent"])
+        self._threads = Quota(threads, most, "threads for the agent", settings)
         self._agent = _load(agent) if isinstance(agent, str) else agent
         self._name: str = getattr(self._agent, "__name__", "agent")
         self.takes = taken_by(self._agent)
@@ -52,14 +56,17 @@ class AgentBackend:
         report_hosted_tools(request, context, "an agent has none")
         asked = _agent_request(request, is_compaction)
         output = AgentOutput(request.model, request.tools.own)
+        thread = AgentThread(self._threads, context.scope)
         try:
-            async with aclosing(self._values(asked)) as values:
+            async with aclosing(self._values(asked, thread)) as values:
                 async for value in values:
                     for event in output.add(value):
                         yield event
             last = output.finish()
         except AgentError as error:
             raise Failure(error.status, error.code, str(error)) from None
+        except Failure:
+            raise
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
@@ -78,8 +85,10 @@ class AgentBackend:
     async def close(self) -> None:
         pass
 
-    async def _values(self, request: AgentRequest) -> AsyncGenerator[object, None]:
-        thread, result = _Thread(), None
+    async def _values(
+        self, request: AgentRequest, thread: AgentThread
+    ) -> AsyncGenerator[object, None]:
+        result = None
         try:
             call = partial(self._agent, request)
             result = call() if self._is_async else await thread.run(call)
@@ -98,32 +107,6 @@ class AgentBackend:
             thread.end(getattr(result, "close", None) if isinstance(result, Iterator) else None)
             if isinstance(result, AsyncIterable) and hasattr(result, "aclose"):
                 await result.aclose()
-
-
-class _Thread:
-    """One request's own thread, so that no slow agent holds up another. It starts on first use."""
-
-    def __init__(self) -> None:
-        self._executor: ThreadPoolExecutor | None = None
-        self._context = contextvars.copy_context()
-
-    async def run(self, work: Callable[[], object]) -> object:
-        self._executor = self._executor or ThreadPoolExecutor(1, "turnwire-agent")
-        return await asyncio.wrap_future(self._executor.submit(self._context.run, _guarded, work))
-
-    def end(self, last: Callable[[], object] | None) -> None:
-        """Run `last` once the step in progress returns, since nothing can interrupt a thread."""
-        if self._executor is not None:
-            if last is not None:
-                self._executor.submit(self._context.run, last)
-            self._executor.shutdown(wait=False)
-
-
-def _guarded(work: Callable[[], object]) -> object:
-    try:
-        return work()
-    except StopIteration as error:  # A future cannot hold one, and would never finish.
-        raise RuntimeError("The agent raised StopIteration.") from error
 
 
 def _agent_request(request: Request, is_compaction: bool) -> AgentRequest:

@@ -11,10 +11,10 @@ from typing import cast
 
 from msgspec import Struct, structs
 
-from turnwire._client.async_client import AsyncClient
 from turnwire._client.call.failover import is_servers_fault
 from turnwire._client.call.remedies import is_missing_route
 from turnwire._client.memory import Lessons
+from turnwire._client.streams import AsyncStream
 from turnwire._transport.interface import AsyncTransport, HttpRequest
 from turnwire._vocabulary.codec.wire import decode
 from turnwire._vocabulary.compaction import Compaction
@@ -30,6 +30,7 @@ from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import Endpoint
 from turnwire.gateway._backends import Events
+from turnwire.gateway._backends.client import UpstreamClient
 from turnwire.gateway._backends.endpoint_memory import ChatOnlyModels
 from turnwire.gateway._backends.summary import Summary, no_summary, to_compact
 from turnwire.gateway._backends.upstream_errors import (
@@ -66,7 +67,7 @@ class Replica:
         self.name, self.position = name, position
         self._extra_body = settings.get("extra_body")
         self._private = [value for value in settings.get("headers", {}).values() if len(value) >= 8]
-        self._client = AsyncClient(
+        self._client = UpstreamClient(
             base_url=url,
             api_key=settings.get("key", ""),
             max_retries=settings.get("retries", 0),
@@ -95,16 +96,10 @@ class Replica:
         self._chat_only = ChatOnlyModels()
         self._endpoint_of = lru_cache(256)(self._find_endpoint)
 
-    def open(self, request: Request, options: Options) -> Events:
+    async def open(self, request: Request, options: Options) -> Events:
         """Return the events of one call, which is made inside one of the `routes`."""
-        return (
-            self._client.stream(request.messages, **options)._events
-            if request.stream
-            else self._send(request, options)
-        )
-
-    async def _send(self, request: Request, options: Options) -> Events:
-        yield ReplyEnd(await self._client.send(request.messages, **options))
+        stream = await self._client.prepare(request, options)
+        return stream._events if request.stream else _only_the_end(stream)
 
     async def summarise(self, request: Request, context: RequestContext) -> Summary:
         conversation = to_compact(request)
@@ -186,3 +181,7 @@ class Replica:
 
     def _find_endpoint(self, model: str) -> Endpoint:
         return self._client.explain(model=model).endpoint
+
+
+async def _only_the_end(stream: AsyncStream) -> Events:
+    yield ReplyEnd(await stream.wait())

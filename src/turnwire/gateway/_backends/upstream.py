@@ -44,7 +44,7 @@ class UpstreamBackend:
             try:
                 for route in replica.routes(asked, context):
                     with route as options:
-                        async with aclosing(replica.open(asked, options)) as events:
+                        async with aclosing(await replica.open(asked, options)) as events:
                             async for event in events:
                                 has_begun = True
                                 yield event

@@ -8,22 +8,24 @@ from turnwire._endpoints.from_wire import decode
 from turnwire.gateway._chat.memory import Memory
 from turnwire.gateway._chat.request import READ, read_request
 from turnwire.gateway._chat.writer import CompletionWriter
-from turnwire.gateway._context import log
+from turnwire.gateway._context import RequestContext, log
 from turnwire.gateway._frontend import Turn
-from turnwire.gateway._http import send_turn
+from turnwire.gateway._http import send_turn, with_body
+from turnwire.gateway._load import Load, in_proportion
 from turnwire.gateway._parameters import report_unread
+from turnwire.gateway._request import Request
 from turnwire.gateway._routes import Inbound, Route
+from turnwire.gateway._runtime import Runtime
 from turnwire.gateway._sinks import SseSink
 from turnwire_schemas.chat.accept import CreateChatCompletionRequest
 
 _PATH = "/v1/chat/completions"
 
 
-async def _create(inbound: Inbound) -> None:
-    runtime, context, body = inbound.runtime, inbound.context, await inbound.body()
-    wire = decode(body, CreateChatCompletionRequest)
-    request = read_request(wire, runtime, context)
-    report_unread(decode(body, dict[str, Raw]), READ, context)
+async def _create(inbound: Inbound, body: bytes, load: Load) -> None:
+    runtime, context = inbound.runtime, inbound.context
+    wire, request = await in_proportion(load.size, _read, body, runtime, context)
+    request.size = load.size
     runtime.handler.admit(request, context)
     memory, sink = Memory(runtime.state, context.scope), SseSink(inbound.send, context)
     request.messages = await memory.restore(request.messages)
@@ -33,8 +35,17 @@ async def _create(inbound: Inbound) -> None:
     await send_turn(inbound, Turn(events, writer, request.stream, writer.id), sink)
 
 
+def _read(
+    body: bytes, runtime: Runtime, context: RequestContext
+) -> tuple[CreateChatCompletionRequest, Request]:
+    wire = decode(body, CreateChatCompletionRequest)
+    request = read_request(wire, runtime, context)
+    report_unread(decode(body, dict[str, Raw]), READ, context)
+    return wire, request
+
+
 def open_frontend() -> list[Route]:
     log.warning(
         "The legacy Chat Completions route, %s, is on. Move its clients to /v1/responses.", _PATH
     )
-    return [Route("POST", _PATH, _create)]
+    return [Route("POST", _PATH, with_body(_create))]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from turnwire.gateway._http import send_result, send_turn
+from turnwire.gateway._http import send_result, send_turn, with_body
+from turnwire.gateway._load import Load
 from turnwire.gateway._responses import stored_routes
 from turnwire.gateway._responses.compaction import Compactor
 from turnwire.gateway._responses.intake import take_in
@@ -12,15 +13,15 @@ from turnwire.gateway._routes import Inbound, Route
 from turnwire.gateway._sinks import SseSink
 
 
-async def _create(inbound: Inbound) -> None:
+async def _create(inbound: Inbound, body: bytes, load: Load) -> None:
     sink = SseSink(inbound.send, inbound.context)
-    turn = await open_turn(await inbound.body(), inbound.runtime, inbound.context, sink)
+    turn = await open_turn(body, load, inbound.runtime, inbound.context, sink)
     await send_turn(inbound, turn, sink)
 
 
-async def _compact(inbound: Inbound) -> None:
+async def _compact(inbound: Inbound, body: bytes, load: Load) -> None:
     runtime, context = inbound.runtime, inbound.context
-    intake = await take_in(await inbound.body(), runtime, context)
+    intake = await take_in(body, load, runtime, context)
     if intake.request.stream:
         context.drop_parameter("stream", "this route answers whole")
     await send_result(inbound, Compactor(intake, runtime.handler, context, "input").resource())
@@ -28,8 +29,8 @@ async def _compact(inbound: Inbound) -> None:
 
 def open_frontend() -> list[Route]:
     return [
-        Route("POST", "/v1/responses", _create),
+        Route("POST", "/v1/responses", with_body(_create)),
         Route("WEBSOCKET", "/v1/responses", serve_socket),
-        Route("POST", "/v1/responses/compact", _compact),
+        Route("POST", "/v1/responses/compact", with_body(_compact)),
         *stored_routes.ROUTES,
     ]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from turnwire._endpoints.from_wire import WireFault
 from turnwire._vocabulary.messages import Message
 from turnwire.gateway._failure import Failure
+from turnwire.gateway._load import Load, in_proportion
 from turnwire.gateway._responses.archive import RESPONSE_ID
 from turnwire.gateway._responses.socket_memory import Lane
 from turnwire.gateway._runtime import Runtime
@@ -19,9 +20,10 @@ _PARAM = "previous_response_id"
 class Chain:
     """On a WebSocket, the records that may not be stored are the connection's, in `lane`."""
 
-    def __init__(self, runtime: Runtime, scope: str, lane: Lane | None) -> None:
+    def __init__(self, runtime: Runtime, scope: str, load: Load, lane: Lane | None) -> None:
         self._runtime = runtime
         self._scope = scope
+        self._load = load
         self._lane = lane
         self._parent: str | None = None
         self._stored: list[str] = []
@@ -32,7 +34,8 @@ class Chain:
         settings = self._runtime.settings
         limit, size = settings["max_chain"], settings["max_body_bytes"]
         records = await self._walk(id, limit) if RESPONSE_ID.fullmatch(id) else []
-        if len(records) >= limit or sum(len(record.value) for record in records) > size:
+        held = sum(len(record.value) for record in records)
+        if len(records) >= limit or held > size:
             message = (
                 f"A chain holds at most {limit} responses and {size} bytes. Start another, with "
                 "as much of the history as you need."
@@ -46,7 +49,8 @@ class Chain:
             status = 404 if self._lane is None else 400
             raise Failure(status, "previous_response_not_found", message, param=_PARAM)
         self._parent = id
-        return [message for record in reversed(records) for message in read_messages(record.value)]
+        self._load.add(held)
+        return await in_proportion(held, _history, records)
 
     @property
     def may_be_stored(self) -> bool:
@@ -61,16 +65,19 @@ class Chain:
         self, id: str, messages: Sequence[Message], beside: Sequence[Record], renew: Sequence[str]
     ) -> None:
         """Store a response. Those before it must now last as long as it does."""
-        records = [Record(id, write_messages(messages), self._parent), *beside]
+        records = [await self._record(id, messages), *beside]
         await self._runtime.state.put(self._scope, records, renew=[*self._stored, *renew])
         if self._lane is not None:
             self._lane.keep([])
 
-    def remember(self, id: str, messages: Sequence[Message]) -> None:
+    async def remember(self, id: str, messages: Sequence[Message]) -> None:
         """Let the connection, and nothing else, continue a response."""
         if self._lane is not None:
-            record = Record(id, write_messages(messages), self._parent)
-            self._lane.keep([record, *self._unstored])
+            self._lane.keep([await self._record(id, messages), *self._unstored])
+
+    async def _record(self, id: str, messages: Sequence[Message]) -> Record:
+        value = await in_proportion(self._load.size, write_messages, messages)
+        return Record(id, value, self._parent)
 
     async def _walk(self, id: str, limit: int) -> list[Record]:
         following: str | None = id
@@ -80,3 +87,7 @@ class Chain:
         stored = await self._runtime.state.chain(self._scope, following, limit) if following else []
         self._stored = [record.key for record in stored]
         return [*self._unstored, *stored]
+
+
+def _history(records: Sequence[Record]) -> list[Message]:
+    return [message for record in reversed(records) for message in read_messages(record.value)]

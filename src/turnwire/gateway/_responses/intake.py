@@ -11,6 +11,7 @@ from msgspec import Raw
 from turnwire._endpoints.from_wire import WireFault, decode
 from turnwire._vocabulary.messages import AssistantMessage, Message
 from turnwire.gateway._context import RequestContext
+from turnwire.gateway._load import Load, in_proportion
 from turnwire.gateway._parameters import report_unread
 from turnwire.gateway._request import Request
 from turnwire.gateway._responses.archive import Archive
@@ -64,23 +65,21 @@ class Intake:
             beside = self.archive.records(response, self.input)
             await self.chain.store(response["id"], messages, beside, self.archive.used)
         else:
-            self.chain.remember(response["id"], messages)
+            await self.chain.remember(response["id"], messages)
 
 
 async def take_in(
-    body: bytes, runtime: Runtime, context: RequestContext, lane: Lane | None = None
+    body: bytes, load: Load, runtime: Runtime, context: RequestContext, lane: Lane | None = None
 ) -> Intake:
-    wire, fields = decode(body, CreateResponseBody), decode(body, dict[str, Raw])
-    extras = read_extras(fields)
-    check_offered(wire, extras)
-    report_unread(fields, READ, context)
+    wire, extras = await in_proportion(load.size, _read_fields, body, context)
     seal = Seal(await runtime.state.seal_key(), context.scope)
-    archive, chain = Archive(runtime.state, context.scope), Chain(runtime, context.scope, lane)
+    archive = Archive(runtime.state, context.scope)
+    chain = Chain(runtime, context.scope, load, lane)
     input = [] if wire.input is None else wire.input
     if isinstance(input, list) and b'"id"' in body:
-        input = await resolve_references(input, archive, runtime)
+        input = await resolve_references(input, archive, load, runtime)
     reader = InputReader(runtime, seal, context)
-    new = reader.read(input)
+    new = await in_proportion(load.size, reader.read, input)
     if reader.trigger_at not in (None, f"input[{len(input) - 1}]"):
         raise WireFault(reader.trigger_at, "A compaction_trigger must be the last item of input.")
     earlier = await chain.follow(wire.previous_response_id) if wire.previous_response_id else []
@@ -94,7 +93,8 @@ async def take_in(
     elif lane is not None and wire.previous_response_id:
         check_answers(earlier, new)
     history = join_outputs([*earlier, *new])
-    request = read_request(wire, extras, history, runtime, context)
+    request = await in_proportion(load.size, read_request, wire, extras, history, runtime, context)
+    request.size = load.size
     request.stream |= lane is not None
     runtime.handler.admit(request, context)
     return Intake(
@@ -109,3 +109,11 @@ async def take_in(
         new=new,
         trigger_at=reader.trigger_at,
     )
+
+
+def _read_fields(body: bytes, context: RequestContext) -> tuple[CreateResponseBody, RequestExtras]:
+    wire, fields = decode(body, CreateResponseBody), decode(body, dict[str, Raw])
+    extras = read_extras(fields)
+    check_offered(wire, extras)
+    report_unread(fields, READ, context)
+    return wire, extras

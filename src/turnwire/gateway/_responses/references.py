@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 
 from turnwire._endpoints.from_wire import WireFault, decode, each
 from turnwire.gateway._body import too_large
+from turnwire.gateway._load import Load, in_proportion
 from turnwire.gateway._responses.archive import Archive
 from turnwire.gateway._runtime import Runtime
 
@@ -18,24 +19,23 @@ class _Head(Struct):
     id: object = None
 
 
-async def resolve_references(items: list[Raw], archive: Archive, runtime: Runtime) -> list[Raw]:
+async def resolve_references(
+    items: list[Raw], archive: Archive, load: Load, runtime: Runtime
+) -> list[Raw]:
     """Return the items with each reference replaced by what it names."""
-    settings, places = runtime.settings, dict[str, list[int]]()
-    for position, (raw, at) in enumerate(each(items, "input", settings["max_items"])):
-        head = decode(raw, _Head, at)
-        is_reference = head.type == "item_reference" or not (head.type or head.role)
-        if is_reference and isinstance(head.id, str):
-            places.setdefault(head.id, []).append(position)
+    settings = runtime.settings
+    places = await in_proportion(load.size, _find_references, items, settings["max_items"])
     if not places:
         return items
     resolved, size, limit = items.copy(), sum(map(len, items)), settings["max_body_bytes"]
     async with aclosing(archive.items(set(places))) as found:
         async for id, item in found:
-            for position in places.pop(id, ()):
+            positions = places.pop(id, ())
+            for position in positions:
                 resolved[position] = item
-                size += len(item)
-            if size > limit:
+            if (size := size + len(item) * len(positions)) > limit:
                 raise too_large(limit)
+            load.add(len(item) * len(positions))
     if places and not settings["allow_upstream_ids"]:
         at = f"input[{min(places.values())[0]}]"
         message = (
@@ -44,3 +44,14 @@ async def resolve_references(items: list[Raw], archive: Archive, runtime: Runtim
         )
         raise WireFault(at, message, "id_not_allowed")
     return resolved
+
+
+def _find_references(items: list[Raw], limit: int) -> dict[str, list[int]]:
+    """Return the positions at which each id is named."""
+    places: dict[str, list[int]] = {}
+    for position, (raw, at) in enumerate(each(items, "input", limit)):
+        head = decode(raw, _Head, at)
+        is_reference = head.type == "item_reference" or not (head.type or head.role)
+        if is_reference and isinstance(head.id, str):
+            places.setdefault(head.id, []).append(position)
+    return places

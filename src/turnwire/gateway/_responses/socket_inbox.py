@@ -13,6 +13,7 @@ from starlette.types import Message
 from turnwire._endpoints.from_wire import WireFault, decode, missing
 from turnwire.gateway._body import check_limits
 from turnwire.gateway._failure import Failure
+from turnwire.gateway._load import Load, in_proportion
 from turnwire.gateway._settings import Settings
 
 CREATE, STEER, INTERRUPT = "response.create", "response.steer", "response.interrupt"
@@ -29,6 +30,7 @@ class _Head(Struct):
 class Frame(NamedTuple):
     """One that cannot be read has only its `fault`."""
 
+    load: Load
     type: str = ""
     body: bytes = b""
     stream_id: str | None = None
@@ -36,12 +38,12 @@ class Frame(NamedTuple):
     fault: Exception | None = None
 
 
-def read_frame(message: Message, settings: Settings) -> Frame:
+async def read_frame(message: Message, load: Load, settings: Settings) -> Frame:
     try:
         if (text := message.get("text")) is None:
             raise WireFault(None, "The frame is binary. Send JSON in a text frame.", "invalid_json")
-        check_limits(body := text.encode(), settings)
-        head = decode(body, _Head)
+        body = text.encode()
+        head = await in_proportion(len(body), _read_head, body, settings)
         if not head.type:
             raise missing("type")
         if head.type not in (CREATE, STEER, INTERRUPT):
@@ -50,10 +52,16 @@ def read_frame(message: Message, settings: Settings) -> Frame:
         if lane is not None and not (isinstance(lane, str) and _STREAM_ID.fullmatch(lane)):
             fault = "stream_id must be 1 to 256 letters, digits, dots, hyphens and underscores."
             raise WireFault("stream_id", fault, "invalid_stream_id")
+        load.add(len(body))
     except (Failure, WireFault) as error:
         error.__context__ = None  # With its traceback, it would keep the frame's bytes alive.
-        return Frame(fault=error.with_traceback(None))
-    return Frame(head.type, body, lane, head.previous_response_id)
+        return Frame(load, fault=error.with_traceback(None))
+    return Frame(load, head.type, body, lane, head.previous_response_id)
+
+
+def _read_head(body: bytes, settings: Settings) -> _Head:
+    check_limits(body, settings)
+    return decode(body, _Head)
 
 
 class Inbox:
@@ -68,12 +76,15 @@ class Inbox:
         self._room = asyncio.Event()
 
     async def put(self, frame: Frame) -> None:
+        if self._is_closed:
+            return frame.load.release()
         self._frames.append(frame)
         self._size += len(frame.body)
         self._news.set()
         while len(self._frames) > _MOST_WAITING or self._size > self._most_bytes:
             self._room.clear()
             await self._room.wait()
+        return None
 
     async def get(self) -> Frame | None:
         """Return None once it is closed, whatever still waits."""
@@ -89,4 +100,8 @@ class Inbox:
 
     def close(self) -> None:
         self._is_closed = True
+        while self._frames:
+            self._frames.pop().load.release()
+        self._size = 0
+        self._room.set()
         self._news.set()

@@ -9,6 +9,7 @@ from turnwire.gateway._backends import Events
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._frontend import Turn
 from turnwire.gateway._handler import Handler
+from turnwire.gateway._load import Load
 from turnwire.gateway._responses.compaction import Compactor
 from turnwire.gateway._responses.intake import Intake, take_in
 from turnwire.gateway._responses.item_events import Frames
@@ -22,9 +23,14 @@ from turnwire.gateway._sinks import Sink
 
 
 async def open_turn(
-    body: bytes, runtime: Runtime, context: RequestContext, sink: Sink, lane: Lane | None = None
+    body: bytes,
+    load: Load,
+    runtime: Runtime,
+    context: RequestContext,
+    sink: Sink,
+    lane: Lane | None = None,
 ) -> Turn:
-    intake = await take_in(body, runtime, context, lane)
+    intake = await take_in(body, load, runtime, context, lane)
     request = intake.request
     events = _answer(intake, runtime.handler, context)
     resource = first_resource(intake.wire, request)

@@ -9,7 +9,8 @@ from contextlib import suppress
 from turnwire._vocabulary.codec.json_text import parse_object
 from turnwire.gateway._context import DRAIN, RequestContext
 from turnwire.gateway._failure import Failure
-from turnwire.gateway._relay import Relay
+from turnwire.gateway._load import Load
+from turnwire.gateway._relay import STALLED, Relay
 from turnwire.gateway._responses.socket_inbox import INTERRUPT, STEER, Frame, Inbox, read_frame
 from turnwire.gateway._responses.socket_memory import Lane, SocketMemory
 from turnwire.gateway._responses.steering import refuse_interrupt, refuse_steer
@@ -39,7 +40,7 @@ class _Connection:
         self._inbox = Inbox(settings["max_body_bytes"])
         self._memory = SocketMemory(settings["max_body_bytes"])
         self._made = deque[str](maxlen=100)
-        self._is_draining = False
+        self._is_draining = self._is_stalled = False
 
     async def run(self) -> None:
         loop, seconds = asyncio.get_running_loop(), self._settings["max_socket_seconds"]
@@ -50,6 +51,8 @@ class _Connection:
                 pass
             if reader.done():
                 return reader.result()
+            if self._is_stalled:  # It would read no farewell either.
+                return None
         finally:
             limit.cancel()
             reader.cancel()
@@ -75,9 +78,11 @@ class _Connection:
             self._is_draining = True
             self._inbox.close()
         elif message["type"] == "websocket.receive":
-            frame = read_frame(message, self._settings)
+            load = Load(self._inbound.runtime.memory, self._inbound.context.scope)
+            frame = await read_frame(message, load, self._settings)
             if frame.type in (STEER, INTERRUPT):
-                await self._refuse_at_once(frame)
+                with load:
+                    await self._refuse_at_once(frame)
             else:
                 await self._inbox.put(frame)
         return bool(message["type"] != "websocket.disconnect")
@@ -98,9 +103,9 @@ class _Connection:
         sink, lane = self._sink(context, frame), Lane(self._memory, frame.stream_id)
 
         async def answer() -> None:
-            turn = await open_turn(frame.body, runtime, context, sink, lane)
+            turn = await open_turn(frame.body, frame.load, runtime, context, sink, lane)
             self._made.append(turn.id)
-            await Relay(turn, sink, context, runtime.settings["heartbeat"]).run(hang_up)
+            await Relay(turn, sink, context, runtime.settings).run(hang_up)
 
         try:
             if frame.fault is not None:
@@ -110,10 +115,12 @@ class _Connection:
         except Exception as error:
             await sink.refuse(context.failure_of(error))
         finally:
+            frame.load.release()
             runtime.report(context)
         if context.outcome != "ok" and isinstance(frame.parent, str):
             self._memory.evict(frame.parent)
-        return context.outcome not in ("disconnected", "invalid_api_key")
+        self._is_stalled = context.outcome == STALLED
+        return context.outcome not in ("disconnected", "invalid_api_key", STALLED)
 
     def _sink(self, context: RequestContext, frame: Frame | None = None) -> SocketSink:
         sink = SocketSink(self._inbound.send, context)

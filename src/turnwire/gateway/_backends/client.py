@@ -1,0 +1,23 @@
+"""The SDK's client, as the gateway uses it for an upstream."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from turnwire._client.async_client import AsyncClient
+from turnwire._client.streams import AsyncStream
+from turnwire._transport.http.over_httptools import HttptoolsTransport
+from turnwire._transport.interface import AsyncHttpClient, AsyncTransport
+from turnwire._vocabulary.options import Options
+from turnwire.gateway._load import in_proportion
+from turnwire.gateway._request import Request
+
+
+class UpstreamClient(AsyncClient):
+    def _open_transport(self, http_client: AsyncHttpClient | None) -> AsyncTransport:
+        return HttptoolsTransport()
+
+    async def prepare(self, request: Request, options: Options) -> AsyncStream:
+        """Like `stream`, or `send` if it is waited for, but a large request holds up no other."""
+        call = partial(self._call, request.messages, options, streams_to_caller=request.stream)
+        return self._stream(await in_proportion(request.size, call))

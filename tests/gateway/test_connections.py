@@ -1,0 +1,137 @@
+"""What `turnwire serve` does about connections, before and apart from any request."""
+
+import json
+import socket
+from contextlib import suppress
+
+import pytest
+
+from tests.support.gateway import RESPONSES, TOKEN, as_process, question, text_of, wait_until
+
+pytestmark = pytest.mark.slow
+
+AGENT = """
+import asyncio
+
+async def answer(request):
+    await asyncio.sleep(1.2 if request.text == "Wait" else 0)
+    return "x" * (30_000_000 if request.text == "Flood" else 1)
+"""
+HEALTH = b"GET /health HTTP/1.1\r\nhost: x\r\n"
+POST = f"POST /v1/responses HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {TOKEN}\r\n".encode()
+
+
+def serving(folder, settings, *flags):
+    (folder / "my_agent.py").write_text(AGENT)
+    (folder / "gateway.toml").write_text(f"[gateway]\n{settings}")
+    agent = ["--agent", "my_agent:answer"]
+    return as_process(folder, "--responses", *agent, "--config", "gateway.toml", *flags)
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    limits = "limits = { max_head_bytes = 2000, stall_timeout = 0.5 }"
+    with serving(tmp_path_factory.mktemp("serve"), limits) as gateway:
+        yield gateway
+
+
+def connect(gateway):
+    return socket.create_connection(("127.0.0.1", gateway.port), 10)
+
+
+def until_closed(connection):
+    heard = bytearray()
+    with suppress(ConnectionError):
+        while piece := connection.recv(1 << 20):
+            heard += piece
+    return bytes(heard)
+
+
+def post(text):
+    body = json.dumps(question(RESPONSES, text, store=False)).encode()
+    return POST + b"content-length: %d\r\n\r\n%b" % (len(body), body)
+
+
+@pytest.mark.parametrize(("size", "status"), [(2000, b"200"), (2001, b"431")])
+def test_a_head_is_limited_on_each_request(gateway, size, status):
+    with connect(gateway) as connection:
+        connection.sendall(HEALTH + b"\r\n")
+        heard = b""
+        while not heard.endswith(b"}"):
+            heard += connection.recv(1000)
+        connection.sendall(
+            (HEALTH + b"connection: close\r\nx: ").ljust(size - 4, b"a") + b"\r\n\r\n"
+        )
+        assert until_closed(connection).split()[1] == status
+
+
+def test_a_body_is_not_part_of_the_head(gateway):
+    assert text_of(gateway.ok(text="x" * 1_000_000)) == "x"
+
+
+def test_trailers_are_limited(gateway):
+    with connect(gateway) as connection, pytest.raises(ConnectionError):
+        connection.sendall(POST + b"transfer-encoding: chunked\r\n\r\n1\r\n{\r\n0\r\nx: ")
+        connection.sendall(b"a" * 30_000_000)
+
+
+def test_pipelined_requests_are_limited(gateway):
+    for count, answered in [(10, 10), (200, 0)]:
+        with connect(gateway) as connection:
+            connection.sendall(
+                (HEALTH + b"\r\n") * (count - 1) + HEALTH + b"connection: close\r\n\r\n"
+            )
+            assert until_closed(connection).count(b"200 OK") == answered
+
+
+def test_a_client_that_owes_bytes_is_dropped(gateway):
+    refused = b"POST /v1/responses HTTP/1.1\r\nhost: x\r\ncontent-length: 9\r\n\r\n"
+    with connect(gateway) as silent, connect(gateway) as begun, connect(gateway) as after:
+        begun.sendall(HEALTH)
+        after.sendall(refused)
+        assert after.recv(12) == b"HTTP/1.1 401"
+        after.sendall(b"{")
+        assert until_closed(silent) == until_closed(begun) == b""
+        assert b"HTTP" not in until_closed(after)
+
+
+def test_a_whole_answer_that_nobody_reads_is_dropped(gateway):
+    def is_reset():
+        try:
+            connection.send(b"\r\n")
+        except ConnectionError:
+            return True
+
+    with connect(gateway) as connection:
+        connection.sendall(post("Flood").replace(b"host: x", b"connection: close\r\nhost: x"))
+        wait_until(is_reset, 20)
+        assert 0 < len(until_closed(connection)) < 30_000_000
+
+
+def test_a_slow_answer_and_an_idle_socket_are_left_alone(gateway):
+    with gateway.socket() as client:
+        assert text_of(gateway.ok(text="Wait")) == "x"
+        assert text_of(client.final()) == "x"
+
+
+def test_a_shutdown_ends_an_upload_with_an_error_object(tmp_path):
+    with serving(tmp_path, "http.shutdown_timeout = 1") as gateway, connect(gateway) as connection:
+        connection.sendall(POST + b"expect: 100-continue\r\ncontent-length: 9\r\n\r\n")
+        assert connection.recv(100).startswith(b"HTTP/1.1 100")
+        gateway.process.terminate()
+        head, _, body = until_closed(connection).partition(b"\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 503")
+    assert "shutting down" in json.loads(body)["error"]["message"]
+
+
+def test_workers_end_with_their_parent(tmp_path):
+    def is_port_free():
+        try:
+            connect(gateway).close()
+        except ConnectionError:
+            return True
+
+    with serving(tmp_path, "", "--workers", "2") as gateway:
+        gateway.ok()
+        gateway.process.kill()
+        wait_until(is_port_free)
