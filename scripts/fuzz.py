@@ -1,4 +1,4 @@
-"""Fuzz what reads outside input: the SSE decoder, both readers and the conversation loader.
+"""Fuzz what reads outside input. --help lists the targets.
 
     uv run --isolated --python 3.11 --with atheris scripts/fuzz.py chat -max_total_time=180
 
@@ -10,207 +10,51 @@ choose well-formed samples and then the ways in which to damage them.
 from __future__ import annotations
 
 import argparse
+import gzip
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from functools import cache, partial
 from importlib import import_module
-from typing import Literal, TypeVar, cast
 
 import httpx
 import msgspec
+from backports import zstd
+from fuzzing.choices import Choices
+from fuzzing.samples import (
+    ENDPOINTS,
+    ERROR,
+    Endpoint,
+    chat_body,
+    chat_events,
+    history_item,
+    responses_body,
+    responses_events,
+    saved_message,
+)
+from websockets.frames import Frame, Opcode
+from websockets.utils import accept_key
 
 atheris = import_module("atheris")  # by name, so that type checking does not need it installed
 
 with atheris.instrument_imports(include=["turnwire"]):
     # These are otherwise loaded at first use, too late to be instrumented.
+    import turnwire._client.interchange
     import turnwire._endpoints.chat
     import turnwire._endpoints.responses
     import turnwire._transport.failures.classification
+    from turnwire._endpoints.corrections.think_tags import ThinkTags
+    from turnwire._endpoints.from_wire import WireFault
+    from turnwire._transport.http.compression import _Inflater
+    from turnwire._transport.http.environment import Environment
     from turnwire._transport.sse import SseDecoder
+    from turnwire._transport.websocket.framing import SEPARATOR, Framing
+    from turnwire.gateway._body import _unpack
 
-T = TypeVar("T")
-Endpoint = Literal["chat", "responses"]
-Json = dict[str, object]
-
-ENDPOINTS: tuple[Endpoint, ...] = ("chat", "responses")
 SERVERS = ("plain", "openai", "deepseek", "openrouter", "gemini", "mistral")
 PARSER_ERRORS = (ValueError, json.JSONDecodeError, UnicodeEncodeError, msgspec.ValidationError)
-ODD_VALUES: tuple[object, ...] = (
-    *(None, True, False, 0, 1, 2, -1, 429, 2**70, 1.5, float("nan"), float("inf")),
-    *("", " ", "0", "{", "{}", "null", "\x00", "\u2028", "\ud83d", "\ude00", "x" * 70),
-    *([], [None], [1], ["a"], [[]], [{}], {}, {"type": []}, {"\ud83d": 1}),
-)
-
-PNG = "data:image/png;base64,iVBORw0KGgo="
-ERROR = {"code": "server_error", "type": "x", "message": "No.", "metadata": {"raw": "quota"}}
-CITATION = {"type": "url_citation", "url": "u", "title": "t", "start_index": 0, "end_index": 1}
-FUNCTION = {"name": "f", "arguments": '{"a":1}'}
-SIGNATURE = {"google": {"thought_signature": "s"}}
-CHAT_USAGE = {"prompt_tokens": 3, "completion_tokens_details": {"reasoning_tokens": 1}}
-DELTAS: tuple[Json, ...] = (
-    {"role": "assistant", "content": "Hi"},
-    {"content": "\ud83d"},
-    {"content": "\ude00!", "annotations": [{"url_citation": CITATION}]},
-    {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}]},
-    {"content": [{"type": "text", "text": "Hi"}], "refusal": "No"},
-    {"reasoning_content": "Hm", "reasoning": "Hm"},
-    {"reasoning_details": [{"type": "reasoning.text", "index": 0, "text": "Hm", "id": "r"}]},
-    {"tool_calls": [{"index": 0, "id": "c", "function": FUNCTION, "extra_content": SIGNATURE}]},
-    {"tool_calls": [{"index": 1, "id": "", "function": {"name": "g", "arguments": "{"}}]},
-    {"tool_calls": [{"index": 0, "function": {"arguments": "}"}}]},
-    {"tool_calls": [{"id": "d", "type": "custom", "custom": {"name": "g", "input": "x"}}]},
-)
-TEXT = {"type": "output_text", "text": "Hi", "annotations": [CITATION]}
-SUMMARY = {"type": "summary_text", "text": "Hm"}
-ITEMS: tuple[Json, ...] = (
-    {"type": "message", "id": "m", "role": "assistant", "phase": "commentary", "content": [TEXT]},
-    {"type": "message", "content": [TEXT, {"type": "refusal", "refusal": "No"}, TEXT]},
-    {"type": "reasoning", "id": "r", "summary": [SUMMARY], "encrypted_content": "e"},
-    {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Hm"}]},
-    {"type": "function_call", "id": "i", "call_id": "c", "status": "completed", **FUNCTION},
-    {"type": "function_call", "call_id": "d", "namespace": "n", "caller": {}, **FUNCTION},
-    {"type": "custom_tool_call", "call_id": "e", "name": "g", "input": "x"},
-    {"type": "web_search_call", "id": "w", "status": "completed"},
-    {"type": "mcp_approval_request", "id": "a", **FUNCTION},
-    {"type": "apply_patch_call", "call_id": "p"},
-)
-DELTA_EVENTS = (
-    *("output_text", "refusal", "reasoning_summary_text", "reasoning_text", "reasoning"),
-    *("function_call_arguments", "custom_tool_call_input"),
-)
-USER_PARTS: tuple[Json, ...] = (
-    {"part": "text", "text": "Hi"},
-    {"part": "image", "url": PNG, "detail": "low"},
-    {"part": "pdf", "url": "data:application/pdf;base64,JVBERi0=", "name": "a.pdf"},
-    {"part": "document", "text": "a,b", "name": "a.csv", "media_type": "text/csv"},
-)
-
-
-class Choices:
-    """The fuzzer's bytes as a series of decisions. Once they run out, each is the first option."""
-
-    def __init__(self, data: bytes) -> None:
-        self._bytes = iter(data)
-
-    def below(self, limit: int) -> int:
-        number = next(self._bytes, 0)
-        if limit > 256:
-            number = number * 256 + next(self._bytes, 0)
-        return number % limit
-
-    def pick(self, options: Sequence[T]) -> T:
-        return options[self.below(len(options))]
-
-    def some(self, make: Callable[[], T], most: int) -> list[T]:
-        return [make() for _ in range(self.below(most + 1))]
-
-    def split(self, data: bytes) -> list[bytes]:
-        cuts = sorted(self.some(lambda: self.below(len(data) + 1), 4))
-        pieces = (data[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True))
-        return [piece for piece in pieces if piece]
-
-    def damaged_json(self, value: object) -> bytes:
-        """Write a value with a few of its members removed, replaced or swapped."""
-        root = [json.loads(json.dumps(value))]
-        for _ in range(self.pick((0, 0, 0, 1, 1, 2, 3))):
-            places = list(members(root))
-            (holder, key), (other, other_key) = self.pick(places), self.pick(places)
-            action = self.below(4)
-            if action == 0 and id(holder) != id(root):
-                del holder[key]
-            else:
-                new = other[other_key] if action == 1 else self.pick(ODD_VALUES)
-                holder[key] = json.loads(json.dumps(new))
-        return json.dumps(root[0]).encode()
-
-    def damaged_bytes(self, data: bytes) -> bytes:
-        if self.below(8) < 7:
-            return data
-        at = self.below(len(data) + 1)
-        return data[:at] + bytes(self.some(lambda: self.below(256), 4)) + data[at + self.below(4) :]
-
-
-def members(value: object) -> Iterator[tuple[dict[object, object], object]]:
-    """Yield every container and key in a JSON value. A list is indexed just as a dict is."""
-    if isinstance(value, dict | list):
-        holder = cast("dict[object, object]", value)
-        for key in list(value if isinstance(value, dict) else range(len(value))):
-            yield holder, key
-            yield from members(holder[key])
-
-
-def chat_body(choose: Choices, *, key: str = "message") -> Json:
-    reason = choose.pick((None, None, None, "stop", "tool_calls", "length", "error"))
-    delta = {**choose.pick(DELTAS), **choose.pick(({}, *DELTAS))}
-    extras: tuple[Json, ...] = ({}, {"usage": CHAT_USAGE}, {"x_groq": {"usage": CHAT_USAGE}})
-    choice = {"index": 0, key: delta, "finish_reason": reason}
-    return {"model": "m", "choices": [choice], **choose.pick((*extras * 8, {"error": ERROR}))}
-
-
-def chat_events(choose: Choices) -> list[Json]:
-    end: Json = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
-    return [*choose.some(lambda: chat_body(choose, key="delta"), 8), end]
-
-
-def responses_body(choose: Choices) -> Json:
-    cut: Json = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
-    return {
-        "status": "completed",
-        "output": choose.some(lambda: choose.pick(ITEMS), 4),
-        "usage": {"input_tokens": 3, "input_tokens_details": {"cached_tokens": 1}},
-        **choose.pick(({}, {}, {}, {}, cut, {"status": "failed", "error": ERROR})),
-    }
-
-
-def responses_events(choose: Choices) -> list[Json]:
-    def event() -> Json:
-        stream, piece = choose.pick(DELTA_EVENTS), choose.pick(("Hi", "{", "\ud83d", "\ude00"))
-        options: tuple[tuple[str, Json], ...] = (
-            ("output_item.added", {"item": choose.pick(ITEMS)}),
-            ("output_item.done", {"item": choose.pick(ITEMS)}),
-            (f"{stream}.delta", {"delta": piece}),
-            ("output_text.delta", {"delta": piece}),
-            (f"{stream}.done", {"text": piece, "arguments": piece, "input": piece}),
-            ("content_part.added", {"part": TEXT}),
-            ("output_text.annotation.added", {"annotation": CITATION}),
-        )
-        name, fields = choose.pick(options)
-        places = {key: choose.below(3) for key in ("output_index", "content_index")}
-        return {"type": f"response.{name}", "item_id": choose.pick("mri"), **places, **fields}
-
-    end: Json = {"type": "response.completed", "response": responses_body(choose)}
-    return [*choose.some(event, 10), end]
-
-
-def saved_message(choose: Choices) -> Json:
-    origin = {"endpoint": (endpoint := choose.pick(ENDPOINTS)), "host": "fuzz.test"}
-    call_id = choose.pick(("c", "d", "p", "x" * 70))
-
-    def said() -> Json:
-        item = choose.pick(DELTAS if endpoint == "chat" else ITEMS)
-        kept: Json = {"item": item, "origin": origin}
-        options: tuple[Json, ...] = (
-            {"part": "text", "text": "Hi", "phase": "commentary", "citations": [{"type": "x"}]},
-            {"part": "refusal", "text": "No"},
-            {"part": "tool_call", "id": call_id, **FUNCTION},
-            {"part": "tool_call", "id": "d", "kind": "custom", "namespace": "n", **FUNCTION},
-            {"part": "reasoning", **kept},
-            {"part": "opaque", "type": item.get("type", "x"), "pending_id": "p", **kept},
-        )
-        return choose.pick(options)
-
-    shown = [choose.pick(USER_PARTS), *choose.some(lambda: choose.pick(USER_PARTS), 1)]
-    messages: tuple[Json, ...] = (
-        {"message": "user", "parts": shown},
-        {"message": "assistant", "parts": choose.some(said, 4), "stop_reason": "tool_use"},
-        {"message": "tool_result", "call_id": call_id, "parts": shown, "is_error": True},
-        {"message": "system", "text": "Be brief."},
-        {"message": "opaque", "item": {"type": "apply_patch_call_output", "call_id": "p"}},
-    )
-    return choose.pick(messages)
 
 
 class Playback(httpx.BaseTransport):
@@ -307,11 +151,88 @@ def fuzz_sse(data: bytes) -> None:
     assert whole == events([re.sub(rb"\r\n?|\n", b"\r\n", stream)]), stream
 
 
+def fuzz_history(data: bytes) -> None:
+    """`from_openai` reads any list or refuses it, and what it reads can be saved and sent."""
+    choose = Choices(data)
+    items = [json.loads(choose.damaged_json(history_item(choose))) for _ in range(choose.below(6))]
+    with suppress(turnwire.ConversionError):
+        conversation = turnwire.from_openai(items)
+        check_survives(conversation, choose.pick(SERVERS), may_refuse=True)
+        for endpoint in ENDPOINTS:
+            json.dumps(turnwire.to_openai(conversation, endpoint))
+
+
+def fuzz_think(data: bytes) -> None:
+    """However text is split, the thought and the answer are the same, and nothing is lost."""
+    tokens = ("<think>", "</think>", "<", "</", "think", ">", " ", "\n", "a")
+    pieces = [tokens[byte % len(tokens)] for byte in data]
+    text = "".join(pieces)
+
+    def read(pieces: Iterable[str]) -> tuple[str, str]:
+        tags, thought, answer = ThinkTags(), "", ""
+        for piece in pieces:
+            more = ("", piece) if tags.state == "absent" or answer else tags.feed(piece)
+            thought, answer = thought + more[0], answer + more[1]
+        if tags.state == "inside":
+            thought += tags.close()
+        elif tags.state == "before":
+            answer += tags.give_up()
+        assert "".join(tags.block) + answer == text, text
+        return thought, answer
+
+    assert read([text]) == read(pieces) == read(text), text
+
+
+def fuzz_frames(data: bytes) -> None:
+    """Frames give their messages however they are split, and damaged ones raise no surprise."""
+    choose, sent = Choices(data), b""
+    messages = choose.some(lambda: b"{%d}" % choose.below(9) * choose.pick((1, 50)), 4)
+    for message in messages:
+        first, *rest = choose.split(message)
+        frames = [Frame(Opcode.TEXT, first, fin=not rest), Frame(Opcode.PING, b"")]
+        frames += [Frame(Opcode.CONT, piece, fin=n == len(rest)) for n, piece in enumerate(rest, 1)]
+        sent += b"".join(frame.serialize(mask=False) for frame in frames)
+    framing = Framing(Environment().destination("http://fuzz.test/v1/responses"), {}, 1000)
+    key = re.findall(r"Key: (\S+)", framing.to_send().decode())[0]
+    head = f"Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: {accept_key(key)}"
+    sent = f"HTTP/1.1 101 OK\r\n{head}\r\n\r\n".encode() + sent
+    arrived = choose.damaged_bytes(choose.damaged_bytes(sent))
+    with suppress(turnwire.ProtocolError) if arrived != sent else nullcontext():
+        got = []
+        for piece in (*choose.split(arrived), b""):
+            if framing.status in (None, 101) and not framing.is_closed:
+                got += framing.receive(piece).split(SEPARATOR)
+        assert framing.status is not None, arrived
+        assert arrived != sent or list(filter(None, got)) == messages, sent
+
+
+def fuzz_compressed(data: bytes) -> None:
+    """A body is unpacked to what was packed, or refused: at the gateway, and in an answer."""
+    choose = Choices(data)
+    members = choose.some(lambda: b"ab" * choose.below(60_000), 2) or [b"{}"]
+    encoding = choose.pick(("gzip", "zstd"))
+    sent = b"".join(map(gzip.compress if encoding == "gzip" else zstd.compress, members))
+    arrived, plain = choose.damaged_bytes(sent), b"".join(members)
+    with suppress(WireFault) if arrived != sent else nullcontext():
+        assert _unpack(arrived, encoding, 10**6) == plain or arrived != sent, sent
+    if encoding == "gzip":
+        inflater, got = _Inflater("fuzz.test"), b""
+        with suppress(turnwire.NetworkError) if arrived != sent else nullcontext():
+            for piece in (*choose.split(arrived), b""):
+                inflater.feed(piece)
+                got += b"".join(iter(inflater.take, b""))
+            assert got == plain or (arrived != sent and plain.startswith(got)), arrived
+
+
 TARGETS: dict[str, Callable[[bytes], None]] = {
     "sse": fuzz_sse,
     "chat": partial(fuzz_reader, "chat"),
     "responses": partial(fuzz_reader, "responses"),
     "conversation": fuzz_conversation,
+    "history": fuzz_history,
+    "think": fuzz_think,
+    "frames": fuzz_frames,
+    "compressed": fuzz_compressed,
 }
 
 

@@ -1,6 +1,7 @@
 """A team's file: checking it, its mistakes, and reloading it in a real process."""
 
 import json
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -14,6 +15,7 @@ from tests.support.gateway import (
     as_process,
     bearer,
     check_events,
+    in_thread,
     metric,
     serve_environment,
     text_of,
@@ -106,3 +108,15 @@ def test_a_reload_drops_no_stream_and_a_bad_file_changes_nothing(tmp_path, stack
     logged = [line for line in gateway.output().splitlines() if not line.startswith("Listening")]
     assert sum(json.loads(line).get("outcome") == "ok" for line in logged) == 13
     assert TOKEN not in gateway.output()
+
+
+@pytest.mark.parametrize("page", ["gateway-team.md", "gateway-operations.md"])
+def test_the_files_in_the_manual_load(page, tmp_path, monkeypatch, settings):
+    for name in ("OPENAI_API_KEY", "TURNWIRE_UPSTREAM_KEY"):
+        monkeypatch.setenv(name, "k")
+    text = (EXAMPLE.parents[1] / "docs" / page).read_text("utf-8")
+    (tmp_path / "g.toml").write_text("".join(re.findall(r"```toml\n(.*?)```", text, re.DOTALL)))
+    app = create_app(config=tmp_path / "g.toml", responses=True, store=settings["store"])
+    secret = re.search(r'"(\S+-long-random-\w+)"', text)[1]
+    with in_thread(app) as gateway:
+        assert gateway.http.get("/models", headers=bearer(secret)).json()["data"]
