@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import select
 import socket
 import sqlite3
 import struct
@@ -92,33 +93,44 @@ def test_a_quiet_agent_is_not_a_stalled_client(start, ask):
     assert text_of(ask(start(agent=agent, stall_timeout=0.1))) == "One two"
 
 
-def test_bodies_in_flight_are_limited_for_each_token_until_they_end(recording, upload):
-    gateway = recording(max_body_bytes=400 * KIB, max_total_bytes=1600 * KIB)
-    large = "x" * 390 * KIB
-    held = [upload(gateway, b" " * 399 * KIB, 400 * KIB) for _ in range(2)]
-    refusal = wait_until(lambda: (answer := gateway.post(text=large)).is_error and answer)
-    assert error_of(refusal, 429)["code"] == "rate_limit_exceeded"
-    with gateway.socket() as client:
-        assert client.error(large) == (429, "rate_limit_exceeded")
-    gateway.ok(text="A small one passes.")
-    gateway.ok(text=large, headers=bearer(OTHER_TOKEN))
-    for connection in held:
-        connection.close()
-    wait_until(lambda: gateway.post(text=large).is_success)
+SCANT = {"max_body_bytes": 400 * KIB, "max_total_bytes": 1600 * KIB}
+LARGE = "x" * 390 * KIB
 
 
-def test_a_stored_history_counts_as_part_of_its_request(recording, upload):
-    gateway = recording(max_body_bytes=400 * KIB, max_total_bytes=1600 * KIB)
-    id = gateway.ok(text="x" * 390 * KIB)["id"]
-    for _ in range(2):
-        upload(gateway, b" " * 399 * KIB, 400 * KIB)
-    wait_until(lambda: gateway.post(previous_response_id=id).status_code == 429)
+def test_unfinished_uploads_are_limited_in_total(recording, upload):
+    gateway = recording(**SCANT, tokens={"alice": TOKEN})
+    uploads = [upload(gateway, b" " * 399 * KIB, 400 * KIB) for _ in range(5)]
+    [refused, *_], _, _ = select.select(uploads, [], [], 10)
+    assert refused.recv(12) == b"HTTP/1.1 429"
+
+
+def test_a_token_has_a_share_of_the_bytes_until_its_answers_end(start, upload):
+    begun = threading.Semaphore(0)
+
+    async def agent(request):
+        if request.text.startswith("Wait"):
+            begun.release()
+            await asyncio.Future()
+        return "ok"
+
+    gateway = start(agent=agent, **SCANT)
+    id = gateway.ok(text=LARGE)["id"]
+    body = json.dumps(question(RESPONSES, f"Wait{LARGE}")).encode()
+    with upload(gateway, body), upload(gateway, body):
+        assert all(begun.acquire(timeout=10) for _ in range(2))
+        assert error_of(gateway.post(text=LARGE), 429)["code"] == "rate_limit_exceeded"
+        assert gateway.post(previous_response_id=id).status_code == 429
+        with gateway.socket() as client:
+            assert client.error(LARGE) == (429, "rate_limit_exceeded")
+        gateway.ok(text="A small one passes.")
+        gateway.ok(text=LARGE, headers=bearer(OTHER_TOKEN))
+    wait_until(lambda: gateway.post(text=LARGE).is_success)
 
 
 def test_each_answer_gives_its_bytes_back(recording, ask):
-    gateway = recording(max_body_bytes=400 * KIB, max_total_bytes=1600 * KIB)
+    gateway = recording(**SCANT)
     for _ in range(4):
-        assert text_of(ask(gateway, "x" * 390 * KIB, store=False)) == "ok"
+        assert text_of(ask(gateway, LARGE, store=False)) == "ok"
 
 
 def test_abandoned_threads_count_until_they_return(start, upload):
