@@ -122,3 +122,8 @@ async def test_mcp_tools_of_every_page_get_names_of_their_own_and_their_nulls(se
         result = await client.run("Go", tools=tools)
     assert tools[1].name == "a_b" and [call.name for call in result.pending] == [tools[2].name]
     assert sorted(heard) == [(name, {"note": None}) for name in sorted(names) if name != "a/b"]
+
+
+def test_a_nan_from_a_data_frame_reads_as_null():
+    row = {"role": "assistant", "content": "Hi", "tool_calls": float("nan")}
+    assert [message.text for message in from_openai([row]).messages] == ["Hi"]

@@ -102,7 +102,7 @@ class Loop(RuleBasedStateMachine):
         }
         self.conversation = Conversation()
         self.numbers = itertools.count(1)
-        self.calls, self.script, self.abandoned = {}, deque(), []
+        self.calls, self.script, self.abandoned, self.depth = {}, deque(), [], 0
         self.effects, self.retries, self.finished = Counter(), Counter(), set()
         self.forbidden, self.said, self.heard, self.faults = set(), [], {}, []
         self.speakers, self.saved, self.plan, self.seeds = {}, None, {}, ""
@@ -279,12 +279,16 @@ class Loop(RuleBasedStateMachine):
             self.caught(error)
 
     async def run_again_async(self):
-        if not self.plan["is_async"]:
+        self.expect(self.depth < 5, "runs work inside one another")
+        if not self.plan["is_async"] or self.faults:
             return
+        self.depth += 1
         try:
             await self.client(self.plan, True).run(self.conversation, **self.keywords(self.plan))
         except (Boom, Interrupt, TurnwireError) as error:
             self.caught(error)
+        finally:
+            self.depth -= 1
 
     def meddle(self, how):
         if how == "say":

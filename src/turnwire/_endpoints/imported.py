@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import cast
 
@@ -35,8 +36,8 @@ def read_history(entries: Iterable[object]) -> list[Message]:
     for position, entry in enumerate(entries):
         at = f"items[{position}]"
         try:
-            fields = msgspec.to_builtins(entry, enc_hook=_dump)
-            raw = Raw(dump_json(fields))
+            raw = Raw(dump_json(msgspec.to_builtins(entry, enc_hook=_dump)))
+            fields = json.loads(bytes(raw))  # as the readers see it: a NaN has become null
         except (TypeError, ValueError, RecursionError) as error:
             raise ConversionError(f"{at} is not a message or an item: {error}.") from error
         if not isinstance(fields, dict):
