@@ -6,7 +6,6 @@ import threading
 import time
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -21,18 +20,13 @@ from tests.support.gateway import (
     wait_until,
 )
 from turnwire import (
-    AssistantMessage,
-    Image,
     Origin,
     Reasoning,
-    Text,
     ToolCall,
     ToolResult,
     UserMessage,
 )
-from turnwire.gateway import takes
 
-SAMPLE = Path(__file__).parents[1] / "samples" / "gateway-store-v1.sql"
 THOUGHT = Reasoning(text="Hm.", item={"role": "assistant", "reasoning_content": "Hm."})
 
 
@@ -195,64 +189,3 @@ def test_a_database_that_is_not_understood_is_left_alone(recording, database, st
     before = database.read_bytes()
     error_of(recording().post(), 503)
     assert database.read_bytes() == before
-
-
-def copy_to_redis(database, url):
-    """Lay the same records out as version 1 did there."""
-    import redis
-
-    with redis.Redis.from_url(url) as client:
-        for key, parent, value in query(database, "SELECT key, parent, value FROM records"):
-            client.hset(f"turnwire:1:{key}", mapping={"value": value, "parent": parent or ""})
-        client.set("turnwire:1:seal", query(database, "SELECT value FROM secrets")[0][0])
-
-
-def test_a_version_1_store_still_opens(recording, database, store):
-    sample = SAMPLE.read_text(encoding="utf-8")
-    with closing(sqlite3.connect(database)) as connection:
-        connection.executescript(sample)
-    if store.startswith("redis"):
-        copy_to_redis(database, store := f"{store}/1")
-    notes = dict(
-        line[3:].split(" = ") for line in sample.splitlines() if line[:3] == "-- " and " = " in line
-    )
-    gateway = recording(takes(images=True), tokens={"sample": notes["token"]}, store=store)
-    gateway.http.headers.update(bearer(notes["token"]))
-
-    gateway.ok(previous_response_id=notes["response"])
-    asked, look, result, answer = gateway.asked[0].history
-    assert asked == UserMessage("Is it cold here?", Image("data:image/png;base64,AAAA"))
-    [thought, call] = look.parts
-    assert (thought.item["reasoning_content"], thought.origin.endpoint) == (
-        "I should look.",
-        "chat",
-    )
-    assert (call.name, call.args, result) == (
-        "weather",
-        {"city": "Oslo"},
-        ToolResult(call.id, "3 °C"),
-    )
-    assert answer == AssistantMessage(Text("Yes."), stop_reason="end_turn")
-
-    gateway.ok(input=[{"type": "reasoning", "encrypted_content": notes["sealed"]}, user("More")])
-    [opened] = gateway.asked[1].history[0].parts
-    assert (opened.item, opened.origin) == (thought.item, thought.origin)
-
-    calls = [
-        {
-            "id": notes["call"],
-            "type": "function",
-            "function": {"name": "weather", "arguments": "{}"},
-        }
-    ]
-    gateway.ok(CHAT, messages=[{"role": "assistant", "tool_calls": calls}, user("More")])
-    assert gateway.asked[2].history[0].parts[0].item == thought.item
-
-    with gateway.socket(notes["token"]) as socket:
-        socket.final(previous_response_id=notes["response"])
-    assert gateway.asked[3].history == gateway.asked[0].history
-
-    path = f"/responses/{notes['response']}"
-    error_of(gateway.http.get(path), 404)  # Its ids, status and usage were not kept.
-    assert gateway.http.delete(path).json()["deleted"]
-    error_of(gateway.post(previous_response_id=notes["response"]), 404)

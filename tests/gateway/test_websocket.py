@@ -2,9 +2,12 @@
 
 import asyncio
 import gc
+import itertools
 import json
 import logging
+import re
 import threading
+import time
 import tracemalloc
 
 import aiohttp
@@ -23,13 +26,16 @@ from tests.support.gateway import (
     error_of,
     in_thread,
     kinds,
+    metric,
     question,
     result,
     text_of,
     wait_until,
 )
+from tests.support.ways import weather
+from turnwire import Client, UserMessage
 from turnwire.gateway import create_app
-from turnwire.testing import Call, Cut, Reject, Stall
+from turnwire.testing import Call, Cut, Reject, Stall, Turn
 
 NOT_FOUND = (400, "previous_response_not_found")
 
@@ -327,3 +333,34 @@ def test_a_thousand_sockets_that_vanish_leave_nothing_behind(start):
     finally:
         tracemalloc.stop()
     assert after - before < 1_500_000, "the sockets remembered 20 MB in all"
+
+
+@pytest.mark.parametrize("trouble", [None, "expiry", "edit", "compaction"])
+def test_our_own_client_holds_the_same_conversation_as_over_http(over, trouble):
+    def respond(request):
+        turn = next(turns)
+        if not request.body.get("tools"):
+            return "The gist."
+        call = Call("weather", {"city": f"C{turn}"}, id=f"c{turn}")
+        return Turn(f"Step {turn}.", reasoning="Hm.", calls=[call]) if turn < 5 else "Done."
+
+    def meddle(state):
+        if state.turn == 2 and trouble == "edit":
+            state.conversation.messages[0] = UserMessage("Go on")
+        elif state.turn == 2 and trouble == "compaction":
+            client.compact(state.conversation)
+        elif state.turn == 2 and trouble == "expiry":
+            time.sleep(0.4)
+
+    heard = []
+    for websocket in (False, True):
+        turns, fake = itertools.count(), {"respond": respond, "dialect": "deepseek"}
+        gateway = over(fake=fake, max_socket_seconds=0.3 if trouble == "expiry" else 60)
+        server = {"base_url": gateway.url, "api_key": TOKEN, "endpoint": "responses"}
+        with Client(model="m", **server, max_retries=0, websocket=websocket) as client:
+            assert client.run("Go", tools=[weather], before_turn=meddle).text == "Done."
+        sent = json.dumps([request.body["messages"] for request in gateway.upstream.requests])
+        heard.append(re.sub(r"call_[0-9a-f]{32}", "call", sent))
+    assert heard[0] == heard[1]
+    assert '"reasoning_content": "Hm."' in heard[1]
+    wait_until(lambda: metric(gateway, "turnwire_first_event_seconds_count") >= 5)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from turnwire import (
     AssistantMessage,
     Citation,
+    Compaction,
     Conversation,
     ConversationFileError,
     ConversionError,
@@ -97,6 +98,16 @@ EVERYTHING = Conversation(
 
 def test_a_file_of_format_version_1_opens_whole():
     assert Conversation.load(SAMPLE) == EVERYTHING
+
+
+def test_a_file_of_format_version_2_opens_whole():
+    _, asked, _, summary, _, native = Conversation.load(
+        SAMPLE.with_stem("conversation-v2")
+    ).messages
+    assert asked.parts == (ToolCall("c1", "book", "{}", is_async=True),)
+    assert summary == Compaction(summary="A trip is booked.", keeps=1)
+    item = {"type": "compaction", "encrypted_content": "abc"}
+    assert native == Compaction(items=(item,), origin=OPENAI)
 
 
 texts = st.text(max_size=6) | st.sampled_from(["\ud83c", "a\\\udf0a", "\r\n\u2028\0"])
