@@ -339,3 +339,21 @@ def test_half_an_emoji_does_not_fail_the_request(recording):
         response = gateway.http.post(RESPONSES, content=f'{{"model": "m", "input": {input}}}')
         assert response.status_code == 200
         assert gateway.asked[-1].text == "cut \ufffd"
+
+
+def test_an_unknown_field_never_changes_how_an_item_is_read(recording):
+    part = {"type": "output_text", "text": "Two", "annotations": []}
+    items = [
+        {"role": "user", "content": "One"},
+        {"type": "message", "role": "assistant", "content": [part], "phase": "commentary"},
+        {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}", "namespace": "n"},
+        {"type": "function_call_output", "call_id": "c", "output": "", "status": "completed"},
+        {"role": "assistant", "content": "Three", "id": "msg_1"},
+        {"role": "user", "content": [{"type": "input_text", "text": "Four"}]},
+    ]
+    gateway = recording()
+    gateway.ok(input=items)
+    gateway.ok(input=[{**item, "novel": 1} for item in items])
+    plain, unusual = (request.conversation.messages for request in gateway.asked)
+    assert plain == unusual
+    assert len(plain) == 5

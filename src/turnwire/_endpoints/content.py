@@ -17,8 +17,6 @@ PDF_NAME = "document.pdf"
 
 
 def user_content(parts: Sequence[Part]) -> list[Content]:
-    if len(parts) == 1 and isinstance(part := parts[0], Text):
-        return [part.text]
     return [part.text if isinstance(part, Text) else _attachment(part) for part in parts]
 
 

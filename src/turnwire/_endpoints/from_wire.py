@@ -5,9 +5,8 @@ from __future__ import annotations
 import base64
 import json
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import cache
-from typing import Literal, TypeAlias, TypeVar, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 from urllib.parse import unquote_to_bytes
 
 import msgspec
@@ -50,17 +49,24 @@ class Tags(Struct):
     role: str | None = None
 
 
+class _Decoders(dict[object, Callable[[bytes | Raw], Any]]):
+    def __missing__(self, wire_type: object) -> Callable[[bytes | Raw], Any]:
+        return self.setdefault(wire_type, msgspec.json.Decoder(wire_type).decode)
+
+
+_DECODERS = _Decoders()
+
+
 def decode(data: bytes | Raw, wire_type: type[T], at: str = "") -> T:
-    read = cast("Callable[[bytes | Raw], T]", _decoder(cast("Hashable", wire_type)))
     try:
         try:
-            return read(data)
+            return _DECODERS[wire_type](data)  # type: ignore[no-any-return]  # a `cast` is a call
         except msgspec.ValidationError:
             raise
         except (msgspec.DecodeError, UnicodeError):
             # Clients that cut text by UTF-16 units send half an emoji, which msgspec refuses.
             text = json.dumps(json.loads(bytes(data)), ensure_ascii=False, allow_nan=False)
-            return read(mend_surrogates(text).encode())
+            return cast("T", _DECODERS[wire_type](mend_surrogates(text).encode()))
     except msgspec.ValidationError as error:
         raise _fault(str(error), at) from None
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
@@ -83,12 +89,18 @@ def unknown_tag(at: str, key: str, tag: str | None, table: Mapping[str, object])
     return WireFault(at if key == "type" else f"{at}.{key}", message)
 
 
-def each(entries: Sequence[T] | None, at: str, limit: int | None) -> Iterator[tuple[T, str]]:
-    """Yield a list's entries, each with its path."""
-    if entries and limit is not None and len(entries) > limit:
+def each(entries: Sequence[T] | None, at: str, limit: int | None) -> Iterable[tuple[T, str]]:
+    """Return a list's entries, each with its path."""
+    if not entries:
+        return ()
+    check_length(entries, at, limit)
+    return ((entry, f"{at}[{position}]") for position, entry in enumerate(entries))
+
+
+def check_length(entries: Sized, at: str, limit: int | None) -> None:
+    if limit is not None and len(entries) > limit:
         message = f"{at} has {len(entries)} entries, and the limit is {limit}."
         raise WireFault(at, message, "too_many_items")
-    return ((entry, f"{at}[{position}]") for position, entry in enumerate(entries or ()))
 
 
 def is_given(data: Raw) -> bool:
@@ -159,8 +171,3 @@ def _fault(text: str, at: str) -> WireFault:
     if absent := _MISSING.fullmatch(parsed[1]):
         return missing(f"{param}.{absent[1]}".lstrip("."))
     return WireFault(param or None, f"{param or 'The request'} is not valid: {parsed[1][:200]}.")
-
-
-@cache
-def _decoder(wire_type: Hashable) -> Callable[[bytes | Raw], object]:
-    return msgspec.json.Decoder(wire_type).decode

@@ -11,7 +11,8 @@ from turnwire._vocabulary.limits import Limits
 
 _SSE_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _UNDECIDED = {start[:end] for start in (*_SSE_STARTS, BOM_UTF8) for end in range(len(start))}
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_ESCAPES = b"\\/bfnrtu"
+_NEVER_SYNTAX = bytes(set(range(256)) - set(b'[]{}"' + _ESCAPES))
 _BLOCK = 64 * 1024
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -87,10 +88,13 @@ class Body:
 
 
 def nests_deeper(data: bytes, limit: int) -> bool:
-    if data.count(b"{") + data.count(b"[") <= limit:
+    if len(data) <= limit:
         return False
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = unescaped.translate(None, _NOT_BRACKETS.replace(b'"', b"")).replace(b'""', b"")
+    syntax = data.translate(None, _NEVER_SYNTAX)  # much shorter, for all the passes that follow
+    if syntax.count(b"{") + syntax.count(b"[") <= limit:
+        return False
+    unescaped = syntax.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = unescaped.translate(None, _ESCAPES).replace(b'""', b"")
     depth = quotes = 0
     for start in range(0, len(marks), _BLOCK):  # splitting it all would multiply its size
         pieces = marks[start : start + _BLOCK].split(b'"')

@@ -33,8 +33,7 @@ class Conversation:
     ) -> None:
         self.system = system
         self._memo = Memo()
-        entries = [messages] if isinstance(messages, str) else messages
-        self.messages: list[Message] = [_as_message(entry) for entry in entries]
+        self.messages = as_messages([messages] if isinstance(messages, str) else messages)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Conversation):
@@ -100,6 +99,10 @@ class Conversation:
         except ValueError as error:
             raise ConversationFileError(f"Cannot load {name}: {error}") from error
         return cls(messages, system=system)
+
+
+def as_messages(entries: Iterable[object]) -> list[Message]:
+    return [entry if isinstance(entry, Message) else _as_message(entry) for entry in entries]
 
 
 def _as_message(value: object) -> Message:

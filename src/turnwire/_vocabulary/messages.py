@@ -114,7 +114,12 @@ def text_of(parts: Iterable[Part]) -> str:
     return "".join([part.text for part in parts if isinstance(part, Text)])
 
 
-def _as_parts(values: Iterable[object]) -> tuple[Part, ...]:
+def _as_parts(values: tuple[object, ...]) -> tuple[Part, ...]:
+    if len(values) == 1:
+        if isinstance(value := values[0], str):
+            return (Text(value),)
+        if isinstance(value, Part):
+            return (value,)
     parts = []
     for value in values:
         part = Text(value) if isinstance(value, str) else value
@@ -128,8 +133,10 @@ def _as_parts(values: Iterable[object]) -> tuple[Part, ...]:
 
 
 def _output_parts(output: object) -> tuple[Part, ...]:
-    if isinstance(output, str | Part):
-        return _as_parts([output])
+    if isinstance(output, str):
+        return (Text(output),)
+    if isinstance(output, Part):
+        return (output,)
     if isinstance(output, list | tuple) and any(isinstance(entry, Part) for entry in output):
         return tuple(part for entry in output for part in _output_parts(entry))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from turnwire._vocabulary.conversation import Conversation
+from turnwire._vocabulary.conversation import Conversation, as_messages
 from turnwire._vocabulary.memo import Memo
 from turnwire._vocabulary.messages import Message
 from turnwire._vocabulary.options import Options
@@ -34,7 +34,7 @@ class CallInput:
 
 def ask(input: Input, options: Options) -> CallInput:
     if not isinstance(input, Conversation):
-        return CallInput(messages=as_conversation(input).messages, options=options)
+        return CallInput(messages=as_messages(_entries(input)), options=options)
     if input.system is not None:
         options = {"system": input.system, **options}
     return CallInput(messages=list(input.messages), options=options, memo=input._memo)
@@ -44,4 +44,10 @@ def as_conversation(input: Input) -> Conversation:
     """Return a conversation of its own, which can grow while `input` stays as it is."""
     if isinstance(input, Conversation):
         return Conversation(input.messages, system=input.system)
-    return Conversation(input if isinstance(input, Sequence) else [input])
+    return Conversation(_entries(input))
+
+
+def _entries(
+    input: str | Message | Sequence[str | Message | Reply],
+) -> Sequence[str | Message | Reply]:
+    return input if isinstance(input, (list, Sequence)) and not isinstance(input, str) else [input]

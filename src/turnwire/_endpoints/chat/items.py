@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, assert_never
 
 from turnwire._capabilities.routing import Route
 from turnwire._capabilities.servers import ServerProfile
-from turnwire._endpoints.chat.lowering import flat_name, function_arguments
+from turnwire._endpoints.chat.lowering import flat_name, text_arguments
 from turnwire._endpoints.chat.order import merge_neighbours, reply_to_results
 from turnwire._endpoints.chat.reasoning_replay import reasoning_obstacle, replay_reasoning
 from turnwire._endpoints.content import PDF_NAME, Content, split_text
@@ -17,7 +17,7 @@ from turnwire._endpoints.history.turns import Answer, AssistantTurn, Turn, UserT
 from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.errors import ConversionError
 from turnwire._vocabulary.media_types import of_data_url
-from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage, text_of
+from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import Image, Pdf, Reasoning, Text, ToolCall
 
@@ -39,10 +39,10 @@ def chat_messages(
     messages: list[write.ChatCompletionRequestMessage] = []
     for turn in turns:
         if isinstance(turn, AssistantTurn):
-            if turn.wire is None:
-                turn.wire = _spoken(turn, server)
-            messages += turn.wire
-            if turn.wire[-1]["role"] == "user":
+            if (wire := turn.wire) is None:
+                turn.wire = wire = _spoken(turn, server)
+            messages += wire
+            if wire[-1]["role"] == "user":
                 what = "An image or PDF in a tool result was sent in a user message after it"
                 notices.add("attachment_moved", what, "on Chat a result holds only text")
         elif isinstance(turn, UserTurn):
@@ -86,45 +86,52 @@ def _user(content: list[Content]) -> write.ChatCompletionRequestUserMessage:
 
 
 def _spoken(turn: AssistantTurn, server: ServerProfile) -> list[write.ChatCompletionRequestMessage]:
-    if len(turn.parts) == 1 and isinstance(part := turn.parts[0], Text):
-        return [{"role": "assistant", "content": part.text}]
-    return [_assistant(turn, server), *_answers(turn.answers)]
-
-
-def _assistant(
-    turn: AssistantTurn, server: ServerProfile
-) -> write.ChatCompletionRequestAssistantMessage:
+    if len(turn.parts) == 1 and isinstance(only := turn.parts[0], Text):
+        return [{"role": "assistant", "content": only.text}]
+    text, reasoning = "", []
+    for part in turn.parts:
+        if isinstance(part, Text):
+            text += part.text
+        elif isinstance(part, Reasoning):
+            reasoning.append(part)
     # Some servers refuse a message without the key, and others an empty string.
     message: write.ChatCompletionRequestAssistantMessage
-    message = {"role": "assistant", "content": text_of(turn.parts) or None}
+    message = {"role": "assistant", "content": text or None}
+    messages: list[write.ChatCompletionRequestMessage] = [message]
     if turn.answers:
-        message["tool_calls"] = [_call(answer.call, server) for answer in turn.answers]
-    replay_reasoning([part for part in turn.parts if isinstance(part, Reasoning)], message, server)
-    return message
+        message["tool_calls"] = calls = []
+        moved: list[Content] = []
+        for answer in turn.answers:
+            calls.append(_call(answer.call, server))
+            result = answer.content[0] if len(answer.content) == 1 else None
+            if not isinstance(result, str):
+                result = _mixed_result(answer, moved)
+            messages.append({"role": "tool", "tool_call_id": answer.call.id, "content": result})
+        if moved:
+            messages.append(_user(moved))
+    if reasoning or server.missing_reasoning is not None or server.missing_signature:
+        replay_reasoning(reasoning, message, server)
+    return messages
 
 
 def _call(
     call: ToolCall, server: ServerProfile
 ) -> write.ChatCompletionMessageToolCall | write.ChatCompletionMessageCustomToolCall:
-    name = flat_name(call)
-    if call.kind == "custom" and server.custom_tools:
-        return {"id": call.id, "type": "custom", "custom": {"name": name, "input": call.arguments}}
-    arguments = function_arguments(call)
+    name, arguments = flat_name(call) if call.namespace else call.name, call.arguments
+    if call.kind == "custom":
+        if server.custom_tools:
+            return {"id": call.id, "type": "custom", "custom": {"name": name, "input": arguments}}
+        arguments = text_arguments(call)
     return {"id": call.id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _answers(answers: list[Answer]) -> list[write.ChatCompletionRequestMessage]:
-    messages: list[write.ChatCompletionRequestMessage] = []
-    moved: list[Content] = []
-    for answer in answers:
-        text, attachments = split_text(list(map(_linked_pdf_as_text, answer.content)))
-        if attachments:
-            text = text or "The result is attached to the next message."
-            moved += [f"From the tool call {answer.call.id}:", *attachments]
-        messages.append({"role": "tool", "tool_call_id": answer.call.id, "content": text})
-    if moved:
-        messages.append(_user(moved))
-    return messages
+def _mixed_result(answer: Answer, moved: list[Content]) -> str:
+    """Return a result's text, and add its attachments to `moved`."""
+    text, attachments = split_text(list(map(_linked_pdf_as_text, answer.content)))
+    if not attachments:
+        return text
+    moved += [f"From the tool call {answer.call.id}:", *attachments]
+    return text or "The result is attached to the next message."
 
 
 def _linked_pdf_as_text(content: Content) -> Content:

@@ -29,10 +29,9 @@ def text_parameters(spec: ToolSpec) -> JsonObject:
     return {"type": "object", "properties": {"input": text}, "required": ["input"]}
 
 
-def function_arguments(call: ToolCall) -> str:
-    if call.kind == "custom":
-        return dump_json({"input": call.arguments}).decode()
-    return call.arguments
+def text_arguments(call: ToolCall) -> str:
+    """Return a custom call's text as the arguments of the function that stands in for its tool."""
+    return dump_json({"input": call.arguments}).decode()
 
 
 def restore(call: ToolCall, spec: ToolSpec | None, notices: Notices) -> ToolCall:

@@ -17,18 +17,21 @@ def break_between(earlier: str, later: str) -> str:
     return BREAK if earlier[-1:].strip() and later[:1].strip() else ""
 
 
-def without_breaks(parts: Iterable[P]) -> Iterator[P]:
-    """Yield the parts as the server sent them."""
-    earlier = ""
-    for part in parts:
+def without_breaks(parts: list[P]) -> list[P]:
+    """Return the parts as the server sent them."""
+    sent, earlier = parts, ""
+    for position, part in enumerate(parts):
         if isinstance(part, Text):
-            text = part.text.removeprefix(BREAK) if earlier else part.text
-            if text != part.text and break_between(earlier, text):
-                yield cast("P", replace(part, text=text))
-                earlier = text
-                continue
-            earlier = part.text
-        yield part
+            text = part.text
+            if earlier and text.startswith(BREAK) and break_between(earlier, text[len(BREAK) :]):
+                text = text[len(BREAK) :]
+                sent = [
+                    *sent[:position],
+                    cast("P", replace(part, text=text)),
+                    *sent[position + 1 :],
+                ]
+            earlier = text
+    return sent
 
 
 def shifted(citations: Iterable[Citation], by: int) -> Iterator[Citation]:

@@ -6,9 +6,9 @@ One bad item is resent on every turn, so without this it would end a conversatio
 from __future__ import annotations
 
 import re
-from collections import deque
 from collections.abc import Collection, Set
 from dataclasses import replace
+from typing import TypeAlias
 
 from turnwire._endpoints.content import Content, result_content, user_content
 from turnwire._endpoints.history.dialect import Dialect
@@ -35,6 +35,9 @@ from turnwire._vocabulary.tools import TOOL_NAME
 
 NO_RESULT = "Error: This call was interrupted, and has no result."
 
+_OpenCall: TypeAlias = tuple[AssistantTurn | None, Answer]
+"""Without its turn, it is a call that may be answered turns later."""
+
 
 def repair(
     messages: list[Message],
@@ -50,12 +53,16 @@ def repair(
     new = messages[len(start.messages) :]
     repairs = Notices()
     cut = None
-    if any(map(compaction_in, new)):
+    unusual = _unusual(new)
+    if any(map(compaction_in, unusual)):
         start = PreparedHistory.empty(conditions)
         cut = last_readable_cut(messages, origin, refused, repairs)
         new = [m for m in (cut.rest if cut else messages) if not isinstance(m, Compaction)]
+        unusual = _unusual(new)
     repairs.extend(start.notices)
-    answered = start.answered | {answered_id(m) for m in new if isinstance(m, OpaqueMessage)}
+    answered = start.answered
+    if unusual:
+        answered = answered | {answered_id(m) for m in unusual if isinstance(m, OpaqueMessage)}
     replay = Replay(
         origin,
         obstacle=dialect.reasoning_obstacle,
@@ -67,8 +74,7 @@ def repair(
     history = _History(
         replay, dialect, repairs, opening_turns(cut) if cut else start.turns, start.call_ids
     )
-    for message in new:
-        history.add(message)
+    history.extend(new)
     turns = history.finish()
     notices.extend(repairs)
     if memo and not (history.is_waiting or replay.is_waiting):
@@ -82,6 +88,20 @@ def repair(
         )
         remember(memo, origin, start, grown)
     return turns
+
+
+def _unusual(messages: list[Message]) -> list[Message]:
+    """Return at least those that are opaque, or hold a compaction. Most histories have none."""
+    found: list[Message] = []
+    for message in messages:
+        if type(message) is AssistantMessage:
+            for part in message.parts:
+                if isinstance(part, OpaqueItem):
+                    found.append(message)
+                    break
+        elif type(message) is not ToolResult and type(message) is not UserMessage:
+            found.append(message)
+    return found
 
 
 def stable_id(text: str, length: int) -> str:
@@ -106,66 +126,73 @@ class _History:
         self._notices = notices
         self._turns = turns.copy()
         self.wire_ids = set(call_ids)
-        self._answers: list[Answer] = []
-        self._open_calls: dict[str, deque[tuple[AssistantTurn | None, Answer]]] = {}
+        self._open_calls: dict[str, list[_OpenCall]] = {}
+        self._unanswered = 0
         self._open_items: set[str] = set()
         self.is_waiting = False
 
-    def add(self, message: Message) -> None:
-        if isinstance(message, AssistantMessage):
-            self._add_assistant(message)
-        elif isinstance(message, ToolResult):
-            self._add_result(message)
-        elif isinstance(message, UserMessage):
-            if message.parts:
-                self._turns.append(UserTurn(self._fit(user_content(message.parts))))
+    def extend(self, messages: list[Message]) -> None:
+        turns = self._turns
+        for message in messages:
+            if isinstance(message, AssistantMessage):
+                parts = message.parts
+                if len(parts) == 1 and isinstance(part := parts[0], Text) and part.text:
+                    turns.append(AssistantTurn([part], []))
+                else:
+                    self._add_assistant(message)
+            elif isinstance(message, ToolResult):
+                self._add_result(message)
+            elif isinstance(message, UserMessage):
+                parts = message.parts
+                if len(parts) == 1 and isinstance(part := parts[0], Text):
+                    turns.append(UserTurn([part.text]))
+                elif parts:
+                    turns.append(UserTurn(self._fit(user_content(parts))))
+                else:
+                    self._drop_empty()
+            elif isinstance(message, SystemMessage):
+                turns.append(message)
+            elif isinstance(message, OpaqueMessage):
+                self._add_opaque(message)
             else:
-                self._drop_empty()
-        elif isinstance(message, SystemMessage):
-            self._turns.append(message)
-        elif isinstance(message, OpaqueMessage):
-            self._add_opaque(message)
-        else:
-            raise ConversionError(
-                f"A {type(message).__name__} is not a message that can be sent. Use UserMessage, "
-                "AssistantMessage, SystemMessage or ToolResult."
-            )
+                raise ConversionError(
+                    f"A {type(message).__name__} is not a message that can be sent. Use "
+                    "UserMessage, AssistantMessage, SystemMessage or ToolResult."
+                )
 
     def finish(self) -> list[Turn]:
-        self.is_waiting |= bool(self._open_items) or any(self._open_calls.values())
-        for answer in self._answers:
-            if not answer.is_given:
-                self.is_waiting = True
-                answer.content = [NO_RESULT]
-                self._notices.add(
-                    "result_added",
-                    "A failed result was added for a tool call",
-                    "the call had none",
-                    "Add a ToolResult for each call, or use run().",
-                )
+        self.is_waiting = bool(
+            self._unanswered or self._open_items or any(self._open_calls.values())
+        )
+        if self._unanswered:
+            self._notices.add(
+                "result_added",
+                "A failed result was added for a tool call",
+                "the call had none",
+                "Add a ToolResult for each call, or use run().",
+            )
         return self._turns
 
     def _add_assistant(self, message: AssistantMessage) -> None:
-        turn = AssistantTurn(self._replay.keep(message.parts), [])
-        if not turn.parts:
+        parts = self._replay.keep(message.parts)
+        if not parts:
             return self._drop_empty()
-        if len(turn.parts) == 1 and isinstance(turn.parts[0], Text):
-            return self._turns.append(turn)
-        opened: dict[str, deque[tuple[AssistantTurn | None, Answer]]] = {}
-        for position, part in enumerate(turn.parts):
+        turn = AssistantTurn(parts, [])
+        opened: dict[str, list[_OpenCall]] = {}
+        for position, part in enumerate(parts):
             if isinstance(part, ToolCall):
-                answer = Answer(self._mend(part), [])
-                turn.parts[position] = answer.call
-                may_wait = part.is_async and self._dialect.async_calls
-                if not may_wait:
+                parts[position] = call = self._mend(part)
+                answer = Answer(call, [NO_RESULT])
+                if part.is_async and self._dialect.async_calls:
+                    opened.setdefault(part.id, []).append((None, answer))
+                else:
                     turn.answers.append(answer)
-                opened.setdefault(part.id, deque()).append((None if may_wait else turn, answer))
+                    self._unanswered += 1
+                    opened.setdefault(part.id, []).append((turn, answer))
             elif isinstance(part, OpaqueItem) and part.pending_id:
                 self._open_items.add(part.pending_id)
         # Some servers number their calls anew in each reply, so a result is for the latest.
-        if opened:
-            self._open_calls.update(opened)
-            self._answers += turn.answers
+        self._open_calls |= opened
         return self._turns.append(turn)
 
     def _add_result(self, result: ToolResult) -> None:
@@ -176,11 +203,15 @@ class _History:
             self.wire_ids.add(result.call_id)
             alone = Answer(ToolCall(result.call_id, "", ""), result_content(result))
             return self._turns.append(AssistantTurn([], [alone]))
-        turn, answer = waiting.popleft()
-        content = self._fit(result_content(result))
+        turn, answer = waiting.pop(0)
+        parts = result.parts
+        if len(parts) == 1 and isinstance(part := parts[0], Text) and not result.is_error:
+            answer.content[0] = part.text
+        else:
+            answer.content = self._fit(result_content(result))
         if turn is None:  # it stays where it came, or what was sent before would change
-            return self._turns.append(AssistantTurn([], [Answer(answer.call, content)]))
-        answer.content, answer.is_given = content, True
+            return self._turns.append(AssistantTurn([], [answer]))
+        self._unanswered -= 1
         last = self._turns[-1]
         if last is not turn and not isinstance(last, OpaqueMessage):
             self._notices.add(

@@ -15,7 +15,6 @@ from turnwire._vocabulary.parts import ToolCall
 class Answer(Struct):
     call: ToolCall
     content: list[Content]
-    is_given: bool = False
 
 
 class UserTurn(Struct):

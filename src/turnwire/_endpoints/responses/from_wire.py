@@ -12,6 +12,7 @@ from turnwire._endpoints.from_wire import (
     Attachments,
     Tags,
     WireFault,
+    check_length,
     decode,
     each,
     member,
@@ -19,6 +20,7 @@ from turnwire._endpoints.from_wire import (
     unknown_tag,
 )
 from turnwire._endpoints.responses.pending import pending_id
+from turnwire._endpoints.responses.plain_items import read_plain
 from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.messages import (
     AssistantMessage,
@@ -58,8 +60,18 @@ class ItemReader:
     def read(self, input: str | Sequence[Raw] | None) -> list[Message]:
         if isinstance(input, str):
             return [UserMessage(input)]
-        for raw, at in each(input, "input", self._limit):
-            self.read_item(raw, at)
+        check_length(input or (), "input", self._limit)
+        messages, said = self._messages, self._said
+        for position, raw in enumerate(input or ()):
+            entry = read_plain(raw)
+            if entry is None:
+                self.read_item(raw, f"input[{position}]")
+            elif isinstance(entry, Part):
+                said.append(entry)
+            else:
+                if said:
+                    self._end_said()
+                messages.append(entry)
         return self.take()
 
     def read_item(self, raw: Raw, at: str) -> None:
@@ -206,4 +218,4 @@ class ItemReader:
     def _end_said(self) -> None:
         if self._said:
             self._messages.append(AssistantMessage(*self._said))
-            self._said = []
+            self._said.clear()

@@ -52,9 +52,14 @@ def input_items(turns: list[Turn]) -> list[write.InputItem]:
     items: list[write.InputItem] = []
     for turn in turns:
         if isinstance(turn, AssistantTurn):
-            if turn.wire is None:
-                turn.wire = [*map(_said, without_breaks(turn.parts)), *map(_answer, turn.answers)]
-            items += turn.wire
+            if (wire := turn.wire) is None:
+                wire = []
+                for part in without_breaks(turn.parts):
+                    wire.append(_said(part))
+                for answer in turn.answers:
+                    wire.append(_answer(answer))
+                turn.wire = wire
+            items += wire
         elif isinstance(turn, UserTurn):
             if turn.wire is None:
                 turn.wire = [_user(turn.content)]
@@ -70,7 +75,7 @@ def input_items(turns: list[Turn]) -> list[write.InputItem]:
 
 def output_items(message: AssistantMessage) -> list[write.InputItem]:
     """Return a reply as a later request has it, unless that repairs it."""
-    parts = (part for part in message.parts if isinstance(part, AssistantPart))
+    parts = [part for part in message.parts if isinstance(part, AssistantPart)]
     return list(map(_said, without_breaks(parts)))
 
 
@@ -80,6 +85,8 @@ def _copy(item: JsonObject) -> write.InputItem:
 
 
 def _user(content: list[Content]) -> write.InputItem:
+    if len(content) == 1:
+        return {"role": "user", "content": [_content(content[0])]}
     return {"role": "user", "content": list(map(_content, content))}
 
 

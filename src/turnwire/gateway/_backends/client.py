@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from turnwire._client.async_client import AsyncClient
+from turnwire._client.call.call import Call
+from turnwire._client.call.call_input import CallInput
 from turnwire._client.streams import AsyncStream
 from turnwire._transport.http.over_httptools import HttptoolsTransport
 from turnwire._transport.interface import AsyncHttpClient, AsyncTransport
@@ -19,5 +21,6 @@ class UpstreamClient(AsyncClient):
 
     async def prepare(self, request: Request, options: Options) -> AsyncStream:
         """Like `stream`, or `send` if it is waited for, but a large request holds up no other."""
-        call = partial(self._call, request.messages, options, streams_to_caller=request.stream)
+        question = CallInput(messages=request.messages, options=options)
+        call = partial(Call, self._target, question, streams_to_caller=request.stream)
         return self._stream(await in_proportion(request.size, call))

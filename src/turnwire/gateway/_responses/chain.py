@@ -57,6 +57,10 @@ class Chain:
         """What follows from a response that was not stored could give its content away."""
         return not self._unstored
 
+    @property
+    def has_connection(self) -> bool:
+        return self._lane is not None
+
     def restart(self) -> None:
         """Make the next record the first."""
         self._parent, self._stored, self._unstored = None, [], []

@@ -30,6 +30,7 @@ class InputReader(ItemReader):
         self._seal = seal
         self._context = context
         self.trigger_at: str | None = None
+        self.compactions = 0
 
     def read_kind(self, kind: str, raw: Raw, at: str) -> None:
         match kind:
@@ -83,6 +84,7 @@ class InputReader(ItemReader):
             # To leave it out would be to forget the conversation in silence.
             message = f"{at} was not sealed here for this token. Send the history that it replaced."
             raise WireFault(f"{at}.encrypted_content", message, "invalid_encrypted_content")
+        self.compactions += 1
         self.add(compacted)
 
     def _read_agent_message(self, item: extensions.AgentMessage) -> None:

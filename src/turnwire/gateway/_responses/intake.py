@@ -16,7 +16,7 @@ from turnwire.gateway._parameters import report_unread
 from turnwire.gateway._request import Request
 from turnwire.gateway._responses.archive import Archive
 from turnwire.gateway._responses.chain import Chain
-from turnwire.gateway._responses.compacted import Compacted, expand, is_compaction
+from turnwire.gateway._responses.compacted import expand, is_compaction
 from turnwire.gateway._responses.extensions import RequestExtras, read_extras
 from turnwire.gateway._responses.input_items import InputReader
 from turnwire.gateway._responses.outputs import check_answers, join_outputs
@@ -57,6 +57,8 @@ class Intake:
         self.chain.restart()
 
     async def keep(self, response: emit.ResponseResource, output: AssistantMessage) -> None:
+        if not (response["store"] or self.chain.has_connection):
+            return
         # Whatever came before a compaction item is in the history that it left.
         parts = list(takewhile(lambda part: not is_compaction(part), reversed(output.parts)))
         said = AssistantMessage(*reversed(parts), stop_reason=output.stop_reason)
@@ -84,8 +86,8 @@ async def take_in(
         raise WireFault(reader.trigger_at, "A compaction_trigger must be the last item of input.")
     earlier = await chain.follow(wire.previous_response_id) if wire.previous_response_id else []
     wire.store = wire.store is not False and chain.may_be_stored
-    if compactions := sum(isinstance(message, Compacted) for message in new):
-        if compactions > _MOST_COMPACTIONS:
+    if reader.compactions:
+        if reader.compactions > _MOST_COMPACTIONS:
             message = f"input has over {_MOST_COMPACTIONS} compaction items. Send the latest."
             raise WireFault("input", message, "too_many_items")
         earlier, new = [], expand([*earlier, *new])

@@ -10,11 +10,14 @@ from turnwire._vocabulary.messages import AssistantMessage, Message, ToolResult,
 from turnwire._vocabulary.parts import ToolCall
 
 
-def join_outputs(messages: Sequence[Message]) -> list[Message]:
+def join_outputs(messages: list[Message]) -> list[Message]:
     """A Codex script may answer one call several times, and servers take one result.
 
     What comes once the model has spoken again is news to it, and so stays where it is.
     """
+    answered = [message.call_id for message in messages if type(message) is ToolResult]
+    if len(set(answered)) == len(answered):
+        return messages
     joined: list[Message] = []
     owed: dict[str, int] = {}
     fresh: dict[str, int] = {}

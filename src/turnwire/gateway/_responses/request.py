@@ -10,7 +10,7 @@ from turnwire._vocabulary.options import Options, OutputSchema
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._request import Request, Toolset, given_options, model_name, token_limit
 from turnwire.gateway._responses.extensions import ReasoningExtras, RequestExtras
-from turnwire.gateway._responses.tools import is_declaration, read_tools
+from turnwire.gateway._responses.tools import declarations, is_declaration, read_tools
 from turnwire.gateway._runtime import Runtime
 from turnwire_schemas.open_responses import accept
 
@@ -103,6 +103,8 @@ def read_request(
 
 
 def for_the_model(history: list[Message]) -> list[Message]:
+    if not declarations(history):
+        return history
     return [message for message in history if not is_declaration(message)]
 
 

@@ -36,6 +36,10 @@ def is_declaration(message: Message) -> bool:
     return isinstance(message, OpaqueMessage) and message.item.get("type") == _DECLARATION
 
 
+def declarations(history: Sequence[Message]) -> list[Message]:
+    return list(filter(is_declaration, history)) if OpaqueMessage in map(type, history) else []
+
+
 def read_tools(
     wire: accept.CreateResponseBody,
     history: Sequence[Message],
@@ -45,7 +49,7 @@ def read_tools(
     reader = ToolReader(runtime)
     reader.read(wire.tools, "tools")
     # Of two with one name, the request's own wins, and then the later.
-    for message in filter(is_declaration, reversed(history)):
+    for message in reversed(declarations(history)):
         assert isinstance(message, OpaqueMessage)
         declared = ToolReader(runtime)
         declared.read(decode(dump_json(message.item["tools"]), list[Raw]), "input")

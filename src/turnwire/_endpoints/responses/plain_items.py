@@ -1,0 +1,56 @@
+"""The items that make up most of a history, read in one step: text, calls and their text results.
+
+Whatever is not exactly one of these is left to `ItemReader`, which also words every fault.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from turnwire._vocabulary.messages import ToolResult, UserMessage
+from turnwire._vocabulary.parts import Text, ToolCall
+
+
+class _TextPart(Struct, forbid_unknown_fields=True, gc=False):
+    type: Literal["input_text", "output_text"]
+    text: str
+    annotations: tuple[()] = ()
+
+
+class _Item(Struct, forbid_unknown_fields=True, gc=False):
+    type: Literal["message", "function_call", "function_call_output"] = "message"
+    id: str | None = None
+    status: Literal["in_progress", "completed", "incomplete"] | None = None
+    role: Literal["user", "assistant"] | None = None
+    content: str | Annotated[list[_TextPart], Meta(min_length=1, max_length=1)] | None = None
+    phase: Literal["commentary", "final_answer"] | None = None
+    call_id: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    arguments: str | None = None
+    output: str | None = None
+
+
+_decode = msgspec.json.Decoder(_Item).decode
+
+
+def read_plain(raw: Raw) -> UserMessage | ToolResult | Text | ToolCall | None:
+    try:
+        item = _decode(raw)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+    if item.type == "message":
+        if item.role is None or (content := item.content) is None:
+            return None
+        text = content if isinstance(content, str) else content[0].text
+        return UserMessage(text) if item.role == "user" else Text(text, phase=item.phase)
+    if item.call_id is None:
+        return None
+    if item.type == "function_call_output":
+        return None if item.output is None else ToolResult(item.call_id, item.output)
+    if item.name is None or item.arguments is None:
+        return None
+    return ToolCall(item.call_id, item.name, item.arguments, namespace=item.namespace)
