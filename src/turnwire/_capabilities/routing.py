@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from turnwire._capabilities.models import ModelFacts
 from turnwire._capabilities.servers import ServerProfile
 from turnwire._vocabulary.parts import Endpoint
 
 
-@dataclass(frozen=True, slots=True)
-class Route:
+class Route(Struct, frozen=True):
     endpoint: Endpoint
     reason: str
     model: str

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from urllib.parse import quote, urlsplit
 
 from turnwire._vocabulary.errors import ConfigError
@@ -14,7 +15,7 @@ OPENAI_URL = "https://api.openai.com/v1"
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Address:
     scheme: str
     hostname: str
@@ -22,7 +23,7 @@ class Address:
     path: str
     query: str = field(repr=False)
 
-    @property
+    @cached_property
     def host(self) -> str:
         """The name, and the port unless it is the usual one."""
         name = f"[{self.hostname}]" if ":" in self.hostname else self.hostname

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
+
+from msgspec import Struct, structs
 
 from turnwire._capabilities.routing import Route, choose_route
 from turnwire._client.call.call_input import CallInput
@@ -46,8 +48,7 @@ class Explanation:
     notices: tuple[Notice, ...]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Plan:
+class Plan(Struct, frozen=True, kw_only=True):
     codec: EndpointCodec
     prompt: Prompt
     origin: Origin
@@ -106,7 +107,9 @@ def route_of(config: ClientConfig, options: Options, terms: Terms) -> Route:
     facts = config.models.facts(model)
     route = choose_route(model, facts, terms.server, None if forced == "auto" else forced)
     if options.get("background") and forced != "chat" and terms.server.responses:
-        return replace(route, endpoint="responses", reason="only Responses has background jobs")
+        return structs.replace(
+            route, endpoint="responses", reason="only Responses has background jobs"
+        )
     return route
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from turnwire._capabilities.routing import Route
 from turnwire._endpoints.draft import Draft
@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from turnwire_schemas.responses.write import Tool as HostedTool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Prompt:
+class Prompt(Struct, frozen=True, kw_only=True):
     """What to ask, already gated and repaired."""
 
     route: Route

@@ -75,8 +75,10 @@ class OpenPart:
         part = self.part
         if self.is_ended:
             return part
-        if isinstance(part, Text | Refusal):
-            return replace(part, text="".join(self.pieces))
+        if isinstance(part, Text):
+            return Text("".join(self.pieces), phase=part.phase, citations=part.citations)
+        if isinstance(part, Refusal):
+            return Refusal("".join(self.pieces))
         if isinstance(part, ToolCall):
             return replace(part, arguments="".join(self.pieces))
         if isinstance(part, Reasoning):
@@ -125,6 +127,7 @@ class Draft:
         self._discarded: list[OpenPart] = []
         self._parts: list[OpenPart] = []
         self._last_text: OpenPart | None = None
+        self._settled: AssistantMessage | None = None
         self._speakers: deque[OpenPart] = deque()
 
     def start(self, part: Part, rank: float) -> OpenPart:
@@ -187,9 +190,10 @@ class Draft:
             return ""
         return (opened.pieces[-1] if opened.pieces else opened.part.text)[-1:]
 
-    def check_answer(self) -> None:
-        names = [spec.name for spec in self._tools]
-        check_answer(self.message(), self.usage, names, self.notices)
+    def settle(self) -> None:
+        """Hear that the answer is whole, and report it if it only looks like one."""
+        self._settled = self.message()
+        check_answer(self._settled, self.usage, self._tools, self.notices)
 
     def take_events(self) -> list[Event]:
         """Return the events since the last time. Open parts keep writing to the same list."""
@@ -207,14 +211,20 @@ class Draft:
         )
 
     def message(self) -> AssistantMessage:
+        if self._settled is not None:
+            return self._settled
+        parts, stop_reason = [], self.stop_reason
+        for opened in self._in_order() if len(self._parts) > 1 else self._parts:
+            if opened not in self._discarded:
+                parts.append(opened.so_far())
+                if stop_reason is StopReason.END_TURN and isinstance(opened.part, Refusal):
+                    stop_reason = StopReason.REFUSAL
+        return AssistantMessage(*parts, stop_reason=stop_reason)
+
+    def _in_order(self) -> list[OpenPart]:
         # Whatever their ranks, texts stay in the order in which their deltas were handed out.
         texts = (opened for opened in self._parts if isinstance(opened.part, Text))
-        parts = [
-            (next(texts) if isinstance(opened.part, Text) else opened).so_far()
+        return [
+            next(texts) if isinstance(opened.part, Text) else opened
             for opened in sorted(self._parts, key=lambda opened: opened.rank)
-            if opened not in self._discarded
         ]
-        stop_reason = self.stop_reason
-        if stop_reason is StopReason.END_TURN and any(isinstance(p, Refusal) for p in parts):
-            stop_reason = StopReason.REFUSAL
-        return AssistantMessage(*parts, stop_reason=stop_reason)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from turnwire._capabilities.routing import Route, wants_responses
 from turnwire._endpoints.notices import Notices
@@ -24,6 +24,7 @@ _Gated: TypeAlias = Literal[
     "chat_params",
     "prompt_cache_key",
 ]
+_LOOKED_AT = frozenset({*get_args(_Gated), "tools"})
 _SAMPLING: tuple[_Gated, ...] = ("temperature", "top_p", "top_logprobs")
 _PENALTIES: tuple[_Gated, ...] = ("presence_penalty", "frequency_penalty")
 _DECLARE = "Unset it, or correct the model's facts with capabilities=."
@@ -32,6 +33,8 @@ _USE_RESPONSES = 'Use endpoint="responses" if the server offers it.'
 
 def gate(options: Options, route: Route, notices: Notices) -> Options:
     """Return the options that may be sent."""
+    if options.keys().isdisjoint(_LOOKED_AT):
+        return options
     kept = options.copy()
     model, facts = repr(route.model), route.facts
 

@@ -16,9 +16,10 @@ def count_usage(
 ) -> Usage:
     """Anything that cannot be a count is 0."""
     has_both = input is not None and output is not None
-    input, output, total, reasoning, cached, written = (
-        max(count or 0, 0) for count in (input, output, total, reasoning, cached, written)
-    )
+    input, output, total, reasoning, cached, written = [
+        count if count and count > 0 else 0
+        for count in (input, output, total, reasoning, cached, written)
+    ]
     # Some servers count reasoning only in the total. Others do that with their cache.
     gap = total - input - output
     is_cache = gap in (cached, written, cached + written)

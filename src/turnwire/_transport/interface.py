@@ -10,8 +10,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from dataclasses import dataclass, field
 from typing import Literal, Protocol
+
+from msgspec import Struct
 
 from turnwire._vocabulary.cancel import CancelToken
 
@@ -21,17 +22,21 @@ READ_SIZE = 64 * 1024
 DRAIN_SECONDS = 0.05
 
 
-@dataclass(frozen=True, slots=True)
-class HttpRequest:
-    url: str = field(repr=False)
-    headers: Mapping[str, str] = field(repr=False)
+class HttpRequest(Struct, frozen=True):
+    url: str
+    headers: Mapping[str, str]
     """With lower-case names. Names and values are already checked."""
-    body: bytes = field(repr=False)
+    body: bytes
     connect_timeout: float
     timeout: float
     """Seconds to send the request and get the response's headers."""
     cancel: CancelToken | None
     method: Literal["GET", "POST"] = "POST"
+
+    def __repr__(self) -> str:
+        return f"<{self.method} request>"  # The rest may hold a key.
+
+    __rich_repr__ = None  # type: ignore[assignment]
 
 
 class HttpResponse(Protocol):

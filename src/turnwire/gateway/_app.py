@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
-from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
@@ -59,7 +58,7 @@ class Gateway:
         if scope["type"] == "lifespan":
             return await self._live(receive, send)
         runtime = self.runtime
-        context = RequestContext(scope.get("method", "WEBSOCKET"), Headers(scope=scope))
+        context = RequestContext(scope.get("method", "WEBSOCKET"), _headers(scope))
         try:
             await self._serve(runtime, context, scope, receive, send)
         except ClientDisconnect:
@@ -103,6 +102,13 @@ class Gateway:
             await runtime.close()
         await self.shared.state.close()
         await send({"type": "lifespan.shutdown.complete"})
+
+
+def _headers(scope: Scope) -> dict[str, str]:
+    """Of two with one name, the first counts."""
+    return {
+        name.decode("latin-1"): value.decode("latin-1") for name, value in [*scope["headers"]][::-1]
+    }
 
 
 def _route_table(settings: Settings) -> RouteTable:

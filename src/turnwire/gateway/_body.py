@@ -6,24 +6,24 @@ import asyncio
 import io
 import sys
 import zlib
-from collections.abc import Mapping
 
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive
+from starlette.types import Message
 
 from turnwire._endpoints.from_wire import WireFault
 from turnwire._transport.body import nests_deeper
+from turnwire.gateway._connection import CONNECTION, Connection
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._load import Load, in_proportion
+from turnwire.gateway._routes import Inbound
 from turnwire.gateway._settings import Settings
 
 _VALUES_PER_ITEM = 20
 _ENCODINGS = ("identity", "gzip", "x-gzip", "zstd")
 
 
-async def read_body(
-    headers: Mapping[str, str], receive: Receive, load: Load, settings: Settings
-) -> bytes:
+async def read_body(inbound: Inbound, load: Load) -> bytes:
+    headers, settings = inbound.context.request_headers, inbound.runtime.settings
     limit = settings["max_body_bytes"]
     encoding = headers.get("content-encoding", "").strip().lower() or "identity"
     if encoding not in _ENCODINGS:
@@ -34,7 +34,7 @@ async def read_body(
     declared = headers.get("content-length", "")
     if declared.isdecimal() and float(declared) > limit:
         raise too_large(limit)
-    body = await _upload(receive, load, settings)
+    body = await _upload(inbound, load, limit)
     if encoding != "identity":
         body = await in_proportion(limit, _unpack, body, encoding, limit)
         load.add(max(min(len(body), limit) - load.size, 0))
@@ -42,18 +42,12 @@ async def read_body(
     return body
 
 
-async def _upload(receive: Receive, load: Load, settings: Settings) -> bytes:
-    limit, seconds = settings["max_body_bytes"], settings["stall_timeout"]
+async def _upload(inbound: Inbound, load: Load, limit: int) -> bytes:
+    connection: Connection | None = inbound.asgi.get(CONNECTION)
     body = io.BytesIO()  # A list of chunks would cost many times the size of one-byte ones.
     while True:
-        try:
-            async with asyncio.timeout(seconds):
-                message = await receive()
-        except TimeoutError:
-            text = f"No more of the request came for {seconds:g} seconds. Send it again."
-            failure = Failure(408, "request_timeout", text)
-            failure.headers["connection"] = "close"
-            raise failure from None
+        may_stall = connection is None or connection.is_in_body
+        message = await (_receive_in_time(inbound) if may_stall else inbound.receive())
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         chunk = message.get("body", b"")
@@ -63,6 +57,18 @@ async def _upload(receive: Receive, load: Load, settings: Settings) -> bytes:
         body.write(chunk)
         if not message.get("more_body"):
             return body.getvalue()
+
+
+async def _receive_in_time(inbound: Inbound) -> Message:
+    seconds = inbound.runtime.settings["stall_timeout"]
+    try:
+        async with asyncio.timeout(seconds):
+            return await inbound.receive()
+    except TimeoutError:
+        text = f"No more of the request came for {seconds:g} seconds. Send it again."
+        failure = Failure(408, "request_timeout", text)
+        failure.headers["connection"] = "close"
+        raise failure from None
 
 
 def check_limits(body: bytes, settings: Settings) -> None:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, Protocol
+
+from msgspec import Struct
 
 from turnwire._vocabulary.events import Event
 from turnwire._vocabulary.messages import StopReason
 from turnwire._vocabulary.reply import Reply
 from turnwire.gateway._backends import Events
 from turnwire.gateway._failure import Failure
+
+_WHOLE = (StopReason.END_TURN, StopReason.TOOL_USE)
 
 FRONTENDS = {
     "responses": "turnwire.gateway._responses",
@@ -33,7 +37,7 @@ class Writer(Protocol):
     def fail(self, failure: Failure) -> None: ...
 
 
-class Turn(NamedTuple):
+class Turn(Struct, frozen=True):
     """One request that is ready to be answered. Nothing happens until `events` is read."""
 
     events: Events
@@ -44,9 +48,12 @@ class Turn(NamedTuple):
 
 def cut_short(reply: Reply) -> Literal["max_output_tokens", "content_filter", "unknown"] | None:
     """Say why a reply is not whole. A refusal in the model's own words is whole."""
-    if reply.stop_reason is StopReason.MAX_TOKENS:
+    reason = reply.message.stop_reason
+    if reason in _WHOLE:
+        return None
+    if reason is StopReason.MAX_TOKENS:
         return "max_output_tokens"
-    if reply.stop_reason is StopReason.REFUSAL and reply.refusal is None:
+    if reason is StopReason.REFUSAL and reply.refusal is None:
         return "content_filter"
     # Chat servers have many words for a plain end, but with calls a plain end is `tool_use`.
     is_early = reply.endpoint == "responses" or reply.tool_calls

@@ -9,6 +9,7 @@ from starlette.types import Receive
 
 from turnwire.gateway._backends import last_reply
 from turnwire.gateway._body import read_body
+from turnwire.gateway._connection import CONNECTION, Connection
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._frontend import Turn
 from turnwire.gateway._load import Load
@@ -23,10 +24,8 @@ def with_body(
     """Make a route of a function that takes the request's body."""
 
     async def route(inbound: Inbound) -> None:
-        runtime, context = inbound.runtime, inbound.context
-        with Load(runtime.memory, context.scope) as load:
-            body = await read_body(context.request_headers, inbound.receive, load, runtime.settings)
-            await serve(inbound, body, load)
+        with Load(inbound.runtime.memory, inbound.context.scope) as load:
+            await serve(inbound, await read_body(inbound, load), load)
 
     return route
 
@@ -34,26 +33,53 @@ def with_body(
 async def send_turn(inbound: Inbound, turn: Turn, sink: Sink) -> None:
     if not turn.is_stream:
         return await send_result(inbound, _whole(turn, inbound.context))
-    hang_up = asyncio.create_task(_hang_up(inbound.receive))
-    try:
+    with _Watch(inbound) as hang_up:
         return await Relay(turn, sink, inbound.context, inbound.runtime.settings).run(hang_up)
-    finally:
-        hang_up.cancel()
 
 
 async def send_result(inbound: Inbound, work: Coroutine[object, object, object]) -> None:
     """Send what `work` returns as JSON. A client that hangs up cancels it."""
-    task, hang_up = asyncio.create_task(work), asyncio.create_task(_hang_up(inbound.receive))
-    hang_up.add_done_callback(lambda _: task.cancel())
-    try:
-        await asyncio.wait([task])
-    except asyncio.CancelledError:
-        task.cancel()
-        raise
-    finally:
-        hang_up.cancel()
-    if not task.cancelled():
-        await send_json(inbound.send, inbound.context, task.result())
+    task = asyncio.current_task()
+    assert task is not None
+    is_working, is_stopped = True, False
+
+    def stop(_: object) -> None:
+        nonlocal is_stopped
+        is_stopped = is_working and task.cancel()
+
+    with _Watch(inbound) as hang_up:
+        hang_up.add_done_callback(stop)
+        try:
+            result = await work
+        except asyncio.CancelledError:
+            if not is_stopped or task.cancelling() > 1:
+                raise
+        finally:
+            is_working = False
+            hang_up.remove_done_callback(stop)
+            if is_stopped:
+                task.uncancel()
+    if not is_stopped:
+        await send_json(inbound.send, inbound.context, result)
+
+
+class _Watch:
+    """Gives a future that is done once the client has gone."""
+
+    def __init__(self, inbound: Inbound) -> None:
+        self._inbound = inbound
+        self._task: asyncio.Task[None] | None = None
+
+    def __enter__(self) -> asyncio.Future[None]:
+        connection: Connection | None = self._inbound.asgi.get(CONNECTION)
+        if connection is not None:
+            return connection.hang_up
+        self._task = asyncio.create_task(_hang_up(self._inbound.receive))
+        return self._task
+
+    def __exit__(self, *exception: object) -> None:
+        if self._task is not None:
+            self._task.cancel()
 
 
 async def _whole(turn: Turn, context: RequestContext) -> object:

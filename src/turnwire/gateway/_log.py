@@ -6,8 +6,10 @@ import json
 import logging
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from time import monotonic, time
+from typing import TextIO
 
 from turnwire._client.memory import BoundedSet
 from turnwire.gateway._context import RequestContext, log
@@ -40,20 +42,34 @@ class RequestLog:
             "notices": context.notices and context.notice_codes(),
             "cause": context.cause,
         }
-        fields = {name: value for name, value in known.items() if value or value == 0}
         if self._is_json:
             head = {"id": context.id, "method": context.method, "route": context.route}
             ending = {"status": context.status, "outcome": context.outcome, "time_ms": milliseconds}
-            log.info("%s", _line(time(), "INFO", head | ending | fields), extra=_IS_JSON)
-            return
-        if context.upstream == "default":
-            del fields["upstream"]
-        rest = "".join(f" {k}={v!r}" if k in _QUOTED else f" {k}={v}" for k, v in fields.items())
-        log.info(
-            "%s",
-            f"{context.id} {context.method} {context.route} status={context.status or '-'} "
-            f"outcome={context.outcome} time={milliseconds}ms{rest}",
-        )
+            fields = {name: value for name, value in known.items() if value or value == 0}
+            line = _line(time(), "INFO", head | ending | fields)
+        else:
+            line = (
+                f"{context.id} {context.method} {context.route} status={context.status or '-'} "
+                f"outcome={context.outcome} time={milliseconds}ms"
+            )
+            if context.upstream == "default":
+                del known["upstream"]
+            for name, value in known.items():
+                if value or value == 0:
+                    line += f" {name}={value!r}" if name in _QUOTED else f" {name}={value}"
+        if handler := _sole_handler():
+            handler.write(line if self._is_json else f"{_local_time()} INFO {line}")
+        else:
+            log.info("%s", line, extra=_IS_JSON if self._is_json else None)
+
+
+class StandardError(logging.StreamHandler[TextIO]):
+    """The handler of `serve`. It can take a ready line, which spares making a record of it."""
+
+    def write(self, line: str) -> None:
+        with suppress(OSError, ValueError):  # As in `emit`, a broken log fails no request.
+            self.stream.write(line + "\n")
+            self.stream.flush()
 
 
 class JsonFormatter(logging.Formatter):
@@ -63,6 +79,20 @@ class JsonFormatter(logging.Formatter):
         if hasattr(record, "is_json"):
             return record.getMessage()
         return _line(record.created, record.levelname, {"message": super().format(record)})
+
+
+def _sole_handler() -> StandardError | None:
+    """Return the handler of `serve`, unless an agent has set up logging of its own."""
+    handlers, package = log.root.handlers, log.parent or log.root
+    if len(handlers) != 1 or not isinstance(handler := handlers[0], StandardError):
+        return None
+    others = log.handlers or log.filters or handler.filters or package.handlers[1:]
+    return None if others or not (log.propagate and package.propagate) else handler
+
+
+def _local_time() -> str:
+    """As `%(asctime)s` has it."""
+    return datetime.now().isoformat(" ", "milliseconds").replace(".", ",")
 
 
 def _line(seconds: float, level: str, fields: Mapping[str, object]) -> str:

@@ -23,7 +23,9 @@ def report_unread(
 
     It lists what is read and not what is dropped, so a parameter that is new is named too.
     """
-    unread = [name for name, value in fields.items() if name not in read[at] and _asks(name, value)]
+    unread = []
+    if not fields.keys() <= read[at]:
+        unread = [n for n, value in fields.items() if n not in read[at] and _asks(n, value)]
     for name in unread[:_MOST_NAMED]:
         # The name is the client's own text, and goes into the log.
         path = f"{at}.{name}".removeprefix(".") if _NAME.fullmatch(name) else "A parameter"

@@ -1,7 +1,8 @@
 """Carrying a backend's events to a client.
 
 One task pumps events into the sink. The request's own task sends whatever has gathered each time
-that the pump has to wait, so events that arrive together leave together.
+that the pump has to wait, so events that arrive together leave together. While they arrive one by
+one there is nothing to gather, and the pump saves a turn of the loop by sending each itself.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from turnwire.gateway._sinks import Sink
 
 _HIGH_WATER = 64 * 1024
 _COMMIT_SECONDS = 9.5
+_APART_SECONDS = 0.0005
 STALLED = "stalled"
 """The outcome of a stream that its client has stopped reading."""
 
@@ -77,6 +79,7 @@ class Relay:
     async def _pump(self) -> None:
         writer, context = self._writer, self._context
         out, feed, reply = self._sink.out, writer.feed, None
+        fed_at, was_alone = monotonic(), False
         try:
             async with aclosing(self._events) as events:
                 async for event in events:
@@ -87,8 +90,14 @@ class Relay:
                         context.first_event_at = monotonic()
                         self._commit()
                     feed(event)
+                    now = monotonic()
+                    is_alone, fed_at = now - fed_at > _APART_SECONDS, now
                     if self._news is not None and out:
-                        self._wake()
+                        if not (is_alone and was_alone):
+                            self._wake()
+                        elif not await self._send_now():
+                            return
+                    was_alone = is_alone
                     if len(out) > _HIGH_WATER:
                         self._room = self._loop.create_future()
                         await self._room
@@ -102,6 +111,16 @@ class Relay:
         finally:
             self._is_over = True
             self._wake()
+
+    async def _send_now(self) -> bool:
+        """Say whether the client is still there."""
+        self._sending_since = monotonic()
+        try:
+            await self._sink.flush(is_last=False)
+        except OSError:
+            self._has_hung_up = True
+        self._last_sent, self._sending_since = monotonic(), math.inf
+        return not self._has_hung_up
 
     async def _deliver(self) -> None:
         sink, out = self._sink, self._sink.out
@@ -140,9 +159,10 @@ class Relay:
         if not self._is_over and (wait <= 0 or not self._is_committed):
             if not self._is_committed:
                 self._commit()
-            elif not self._sink.out:
+                self._wake()
+            elif not self._sink.out and self._sending_since == math.inf:
                 self._writer.heartbeat()
-            self._wake()
+                self._wake()
         delay = min(wait if wait > 0 else self._heartbeat, self._patience)
         self._timer = self._loop.call_later(delay, self._break_silence)
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, cast
@@ -20,6 +21,7 @@ _RANGES = {
     "presence_penalty": (-2, 2),
     "frequency_penalty": (-2, 2),
 }
+_ANY = (-math.inf, math.inf)
 
 
 class Toolset:
@@ -127,8 +129,9 @@ def tool_name(name: str, at: str) -> str:
 def given_options(values: Options) -> Options:
     """Keep what the client has set, having checked its range."""
     given: Mapping[str, object] = {k: v for k, v in values.items() if v is not None}
-    for name, (least, most) in _RANGES.items():
-        if isinstance(value := given.get(name), float) and not least <= value <= most:
+    for name, value in given.items():
+        least, most = _RANGES.get(name, _ANY)
+        if isinstance(value, float) and not least <= value <= most:
             raise WireFault(name, f"{name} must be from {least} to {most}.")
     return cast("Options", given)
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
 from starlette.types import Receive, Scope, Send
 
 from turnwire.gateway._context import RequestContext
@@ -14,10 +15,10 @@ from turnwire.gateway._failure import Failure
 from turnwire.gateway._runtime import Runtime
 
 _PLACEHOLDERS = {"{response_id}": "(resp_[^/]*)", "{model}": "(.+)"}
+_NEEDS_TOKEN = attrgetter("needs_token")
 
 
-@dataclass(frozen=True, slots=True)
-class Inbound:
+class Inbound(Struct, frozen=True):
     runtime: Runtime
     context: RequestContext
     name: str
@@ -25,6 +26,9 @@ class Inbound:
     asgi: Scope
     receive: Receive
     send: Send
+
+    def __repr__(self) -> str:
+        return f"<Inbound {self.context.id}>"  # Its headers hold the token.
 
 
 class Route(NamedTuple):
@@ -36,14 +40,14 @@ class Route(NamedTuple):
     """It takes no slot, and is neither logged nor counted."""
 
 
-class Match(NamedTuple):
+class Match(Struct, frozen=True):
     template: str
     name: str
     routes: Mapping[str, Route]
 
     @property
     def needs_token(self) -> bool:
-        return any(route.needs_token for route in self.routes.values())
+        return any(map(_NEEDS_TOKEN, self.routes.values()))
 
     def route(self, method: str, headers: Mapping[str, str]) -> Route:
         if route := self.routes.get(method.replace("HEAD", "GET")):

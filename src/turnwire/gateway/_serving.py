@@ -24,6 +24,7 @@ import uvicorn
 from turnwire._vocabulary.errors import ConfigError
 from turnwire.gateway._app import Gateway
 from turnwire.gateway._context import log
+from turnwire.gateway._log import StandardError
 from turnwire.gateway._metrics import FOLDER_VARIABLE
 from turnwire.gateway._protocol import GuardedHttp, GuardedWebSocket
 from turnwire.gateway._settings import ServeSettings
@@ -114,7 +115,9 @@ def _follow_parent() -> None:
 
 
 def _prepare_process(settings: ServeSettings) -> None:
-    logging.basicConfig()
+    # A request makes thousands of objects that end with it, and need no look from the collector.
+    gc.set_threshold(20_000)
+    logging.basicConfig(handlers=[StandardError()])
     format_log(settings)
     log.setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").addFilter(_is_news)

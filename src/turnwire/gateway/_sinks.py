@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from starlette.types import Send
 
@@ -11,11 +11,13 @@ from turnwire._vocabulary.codec.json_text import dump_json
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._failure import Failure
 
-_STREAM_HEADERS = {
-    "content-type": "text/event-stream; charset=utf-8",
-    "cache-control": "no-cache",
-    "x-accel-buffering": "no",
-}
+_Headers: TypeAlias = list[tuple[bytes, bytes]]
+
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
 # Some clients split lines at these. They occur only inside JSON strings, where an escape will do.
 _LINE_BREAKS = [(mark.encode(), rb"\u%04x" % ord(mark)) for mark in "\u2028\u2029\x85"]
 
@@ -117,18 +119,18 @@ async def send_failure(send: Send, context: RequestContext, failure: Failure) ->
 
 async def _send_whole(send: Send, context: RequestContext, status: int, value: object) -> None:
     body = _escaped(dump_json(value))
-    headers = {"content-type": "application/json", "content-length": str(len(body))}
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     await _start(send, context, status, headers)
     await send({"type": "http.response.body", "body": body})
 
 
-async def _start(send: Send, context: RequestContext, status: int, headers: dict[str, str]) -> None:
+async def _start(send: Send, context: RequestContext, status: int, headers: _Headers) -> None:
     context.status = status
-    pairs = encode_headers(headers | context.headers())
+    pairs = headers + encode_headers(context.headers())
     await send({"type": "http.response.start", "status": status, "headers": pairs})
 
 
-def encode_headers(headers: dict[str, str]) -> list[tuple[bytes, bytes]]:
+def encode_headers(headers: dict[str, str]) -> _Headers:
     return [(name.encode(), value.encode()) for name, value in headers.items()]
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
+
+from msgspec import Struct
 
 from turnwire._vocabulary.conversation import Conversation, as_messages
 from turnwire._vocabulary.memo import Memo
@@ -15,8 +16,7 @@ from turnwire._vocabulary.reply import Reply
 Input: TypeAlias = str | Message | Sequence[str | Message | Reply] | Conversation
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CallInput:
+class CallInput(Struct, frozen=True, kw_only=True):
     """It is fixed at the time of asking.
 
     Attributes:

@@ -16,11 +16,13 @@ from turnwire._vocabulary.limits import Limits
 
 
 class HttpAttempt(Attempt):
+    _body: Body
+    """It is there once there is a status."""
+
     def __init__(self, request: HttpRequest, reader: ReplyReader, limits: Limits) -> None:
         super().__init__(request, reader)
         self._limits = limits
         self._event_reader: Callable[[bytes], None] = reader.read_event
-        self._body = Body("", limits)
         self._error_body: bytearray | None = None
 
     def open(self, status: int, headers: Mapping[str, str]) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from turnwire._client.call.attempt import Attempt
 from turnwire._client.call.call_input import CallInput
@@ -139,7 +140,7 @@ class Leg:
 
     def _note(self, notices: Notices) -> None:
         if not notices.is_empty:
-            self.plan = replace(
+            self.plan = structs.replace(
                 self.plan, notices=tuple(dict.fromkeys((*self.plan.notices, *notices)))
             )
 
@@ -151,7 +152,7 @@ class Leg:
             self._job = job = Job(reader, self.options.get("timeout"))
         else:
             url = config.address.request_url(job.path(), job.query())
-            request = replace(request, url=url, body=b"", method="GET")
+            request = structs.replace(request, url=url, body=b"", method="GET")
         return JobAttempt(request, job, config.limits)
 
     def _begin_turn(self, lines: Lines, request: HttpRequest, reader: ReplyReader) -> Attempt:
@@ -160,7 +161,7 @@ class Leg:
         plan = self.plan
         terms = {**request.headers, "accept": ""}, plan.prompt.route.model
         line = lines.take(terms, items_of(plan), self._memo, is_new=self._socket is not None)
-        request = replace(request, body=self._encode(frame_of(plan, line)))
+        request = structs.replace(request, body=self._encode(frame_of(plan, line)))
         if self.plan is not plan:
             reader.plan = self.plan
             self._announce(self.plan.notices[len(plan.notices) :])

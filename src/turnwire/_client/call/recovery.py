@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from msgspec import structs
 
 from turnwire._client.call.call_input import CallInput
 from turnwire._client.config import ClientConfig
@@ -34,7 +34,7 @@ class Recovery:
         plan = make_plan(self._config, question, options, self._terms, stream=self._stream)
         if self._notices.is_empty:
             return plan
-        return replace(plan, notices=(*self._notices, *plan.notices))
+        return structs.replace(plan, notices=(*self._notices, *plan.notices))
 
     def may_cure(self, error: APIError, plan: Plan) -> bool:
         """Whether the next `plan` differs in a way that may pass. This is not a retry."""

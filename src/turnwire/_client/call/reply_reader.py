@@ -41,7 +41,7 @@ class ReplyReader:
 
     def finish(self) -> None:
         self.endpoint.finish()
-        self.draft.check_answer()
+        self.draft.settle()
 
     def take_events(self) -> Iterable[Event]:
         events, cancel = self.draft.take_events(), self._cancel

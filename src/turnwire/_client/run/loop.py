@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Generic, TypeVar, cast
+
+from msgspec import structs
 
 from turnwire._client.call.call_input import CallInput, ask
 from turnwire._client.plan import route_of
@@ -216,7 +217,9 @@ class ToolLoop(Generic[T]):
         options |= {**steering, **merge_options(_named_in(options, steering), steering)}
         if self._wants_schema:
             options |= {"tools": None, "tool_choice": None, "parallel_tool_calls": None}
-        return with_output(replace(question, options=options, memo=self._memo), self._output)
+        return with_output(
+            structs.replace(question, options=options, memo=self._memo), self._output
+        )
 
     def _conclude(self, reply: Reply, ledger: Ledger) -> Result[T] | None:
         """Return the result for a final reply, or ask the model for a valid one."""

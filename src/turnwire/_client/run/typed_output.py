@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import structs
 
 from turnwire._client.call.call import Call
 from turnwire._client.call.call_input import CallInput
@@ -34,7 +35,7 @@ def with_output(question: CallInput, output: OutputType[T] | None) -> CallInput:
     if output is None:
         return question
     options: Options = {**question.options, "output_schema": output.schema}
-    return replace(question, options=options, not_strict_because=output.not_strict_because)
+    return structs.replace(question, options=options, not_strict_because=output.not_strict_because)
 
 
 def read_output(output: OutputType[T], reply: Reply, note: Callable[[Notice], None]) -> T:

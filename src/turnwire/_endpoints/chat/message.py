@@ -23,6 +23,7 @@ from turnwire._vocabulary.tools import ToolSpec
 from turnwire_schemas.chat import read
 
 _REASONING_RANK, _TEXT_RANK, _IMAGE_RANK, _REFUSAL_RANK = range(4)
+_NO_TEXT = Text("")
 
 
 class MessageReader:
@@ -43,10 +44,13 @@ class MessageReader:
         if self._text is None:
             self._end_think_tags(is_whole=stop_reason is StopReason.END_TURN)
         if self._text is not None:
-            urls = () if self._citations else (url for url in sources if isinstance(url, str))
-            listed = [Citation(type="url_citation", url=url) for url in urls]
-            cut = sum(map(len, self._tags.block))
-            self._text.part = Text("", citations=(*shifted(self._citations, -cut), *listed))
+            if self._citations:
+                cut = sum(map(len, self._tags.block))
+                self._text.part = Text("", citations=tuple(shifted(self._citations, -cut)))
+            elif sources:
+                urls = (url for url in sources if isinstance(url, str))
+                listed = tuple(Citation(type="url_citation", url=url) for url in urls)
+                self._text.part = Text("", citations=listed)
             self._draft.end(self._text)
         if self._refusal is not None:
             self._draft.end(self._refusal)
@@ -141,7 +145,7 @@ class MessageReader:
                 return
             self._end_reasoning()
             self._end_think_tags(is_whole=False)
-            self._text = self._draft.start(Text(""), _TEXT_RANK)
+            self._text = self._draft.start(_NO_TEXT, _TEXT_RANK)
         self._text.write(text)
 
     def _think_in_tags(self, thought: str) -> None:

@@ -65,7 +65,7 @@ class ChatReader:
             self._account(chunk.x_groq.usage, chunk.x_groq.error)
         if chunk.error or (chunk.usage and chunk.usage != _NULL):
             self._account(chunk.usage, Raw())
-            if holds_error(chunk.error):
+            if chunk.error and holds_error(chunk.error):
                 raise ReportedFailure(data)
         choices = chunk.choices or []
         if not choices and (chunk.object == "error" or chunk.message or chunk.detail):
@@ -123,7 +123,7 @@ class ChatReader:
 
     def _account(self, usage: Raw, error: Raw) -> None:
         # Counts are running totals, and some servers follow them with empty ones.
-        if usage and (counts := read_usage(usage)) != NO_USAGE:
+        if usage and ((counts := read_usage(usage)).total_tokens or counts != NO_USAGE):
             self._draft.usage = counts
-        if holds_error(error):
+        if error and holds_error(error):
             raise ReportedFailure(error)

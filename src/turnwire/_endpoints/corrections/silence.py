@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.messages import AssistantMessage, StopReason
 from turnwire._vocabulary.parts import Reasoning, Text
 from turnwire._vocabulary.reply import Usage
+from turnwire._vocabulary.tools import ToolSpec
 
 _MARKS = r"<\W{0,2}(?:tool.?call|function[=_ ]|python_tag|DSML)|\[TOOL_CALLS\]"
 _OBJECT = r'(?:```\w*+\s*+)?\[?\s*+\{\s*+"(?:name|tool|function|type)"'
@@ -16,14 +17,17 @@ _WRITTEN_CALL = re.compile(rf"^[ \t]*+({_MARKS})|\A\s*+{_OBJECT}", re.MULTILINE)
 
 
 def check_answer(
-    message: AssistantMessage, usage: Usage, tools: Iterable[str], notices: Notices
+    message: AssistantMessage, usage: Usage, tools: Sequence[ToolSpec], notices: Notices
 ) -> None:
-    """`tools` are the names that the request offered."""
+    """`tools` are those that the request offered."""
     if message.stop_reason not in (StopReason.END_TURN, StopReason.UNKNOWN):
         return
-    if not all(isinstance(part, Text | Reasoning) for part in message.parts):
-        return
-    text = message.text
+    text = ""
+    for part in message.parts:
+        if isinstance(part, Text):
+            text += part.text
+        elif not isinstance(part, Reasoning):
+            return
     if not text.strip():
         if usage.output_tokens:
             notices.add(
@@ -35,7 +39,7 @@ def check_answer(
     elif tools and (found := _WRITTEN_CALL.search(text)):
         rest = text[found.start() :]
         has_arguments = found[1] or '"arguments"' in rest or '"parameters"' in rest
-        if has_arguments and any(name in rest for name in tools):
+        if has_arguments and any(spec.name in rest for spec in tools):
             notices.add(
                 "call_in_text",
                 "The reply's text looks like a tool call, which was not run",

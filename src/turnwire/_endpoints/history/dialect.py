@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from turnwire._capabilities.servers import ServerProfile
 from turnwire._vocabulary.parts import Reasoning
 
 
-@dataclass(frozen=True, slots=True)
-class Dialect:
+class Dialect(Struct, frozen=True):
     """An endpoint's rules at one server.
 
     Attributes:

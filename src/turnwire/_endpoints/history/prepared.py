@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Set
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import msgspec
+from msgspec import Struct, structs
 
 from turnwire._endpoints.history.turns import AssistantTurn, Turn
 from turnwire._endpoints.notices import Notices
@@ -18,7 +18,7 @@ from turnwire._vocabulary.parts import Origin, Text, ToolCall
 _MOST_SERVERS = 4
 
 
-class PreparedHistory(NamedTuple):
+class PreparedHistory(Struct, frozen=True):
     """Messages that wait for nothing, so that no later one can change their turns.
 
     Attributes:
@@ -67,7 +67,7 @@ def remember(memo: Memo, origin: Origin, start: PreparedHistory, grown: Prepared
         copies = msgspec.to_builtins(items)
     except (TypeError, ValueError, RecursionError):
         return
-    grown = grown._replace(items=start.items + items, copies=start.copies + copies)
+    grown = structs.replace(grown, items=start.items + items, copies=start.copies + copies)
     others = [entry for entry in _PREPARED.get(memo, {}).items() if entry[0] != origin]
     # Replaced whole, so that threads may share a conversation.
     _PREPARED[memo] = dict([*others, (origin, grown)][-_MOST_SERVERS:])

@@ -10,6 +10,8 @@ from collections.abc import Collection, Set
 from dataclasses import replace
 from typing import TypeAlias
 
+from msgspec import structs
+
 from turnwire._endpoints.content import Content, result_content, user_content
 from turnwire._endpoints.history.dialect import Dialect
 from turnwire._endpoints.history.prepared import PreparedHistory, recall, remember
@@ -78,7 +80,8 @@ def repair(
     turns = history.finish()
     notices.extend(repairs)
     if memo and not (history.is_waiting or replay.is_waiting):
-        grown = start._replace(
+        grown = structs.replace(
+            start,
             messages=messages,
             turns=turns,
             call_ids=history.wire_ids,

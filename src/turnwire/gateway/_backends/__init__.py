@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from typing import Protocol, TypeAlias
 
 from turnwire._vocabulary.errors import ConfigError
@@ -52,8 +51,11 @@ def open_backend(settings: Settings, metrics: Metrics, threads: Holdings) -> Bac
 
 
 async def last_reply(events: Events) -> Reply:
-    async with aclosing(events):
-        [reply] = [event.reply async for event in events if type(event) is ReplyEnd]
+    reply = None
+    async for event in events:  # Nothing in here can raise, so they always run to their end.
+        if type(event) is ReplyEnd:
+            reply = event.reply
+    assert reply is not None, "a backend ends with a reply or an error"
     return reply
 
 

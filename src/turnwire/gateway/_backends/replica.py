@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import cast
 
 from msgspec import Struct, structs
@@ -145,39 +145,38 @@ class Replica:
     ) -> Iterator[AbstractContextManager[Options]]:
         """Yield a block for each endpoint to try. One that another may cure swallows its error."""
         _NOTICES.set(context.notices)
-        model, noticed = request.model, len(context.notices)
-        missing: list[APIError] = []
-
-        @contextmanager
-        def attempt(endpoint: Endpoint) -> Iterator[Options]:
-            # On "auto", only OpenAI's own models go to Responses.
-            is_by_name = self._is_auto and endpoint == "responses"
-            options = call_options(request, endpoint, context, has_allowed_tools=is_by_name)
-            if endpoint != self._endpoint_of(model):
-                options["endpoint"] = endpoint
-            if self._extra_body:
-                options["extra_body"] = {**self._extra_body, **(options.get("extra_body") or {})}
-            try:
-                yield options
-            except TurnwireError as error:
-                if isinstance(error, APIError) and error.status in NO_SUCH_ROUTE and is_by_name:
-                    missing.append(error)
-                    del context.notices[noticed:]
-                    return
-                if missing and isinstance(error, APIError) and is_missing_route(error):
-                    error = missing[0]
-                failure = as_failure(error, self.address, request.messages_param)
-                for value in self._private:
-                    failure.message = failure.message.replace(
-                        value.rpartition(" ")[2], "[upstream]"
-                    )
-                failure.is_outage = isinstance(error, APIError) and is_servers_fault(error)
-                raise failure from None
-            if missing:
-                self._chat_only.add(model)
-
+        model, attempt = request.model, partial(self._attempt, request, context, [])
         yield attempt("chat" if model in self._chat_only else self._endpoint_of(model))
         yield attempt("chat")
+
+    @contextmanager
+    def _attempt(
+        self, request: Request, context: RequestContext, missing: list[APIError], endpoint: Endpoint
+    ) -> Iterator[Options]:
+        model, noticed = request.model, len(context.notices)
+        # On "auto", only OpenAI's own models go to Responses.
+        is_by_name = self._is_auto and endpoint == "responses"
+        options = call_options(request, endpoint, context, has_allowed_tools=is_by_name)
+        if endpoint != self._endpoint_of(model):
+            options["endpoint"] = endpoint
+        if self._extra_body:
+            options["extra_body"] = {**self._extra_body, **(options.get("extra_body") or {})}
+        try:
+            yield options
+        except TurnwireError as error:
+            if isinstance(error, APIError) and error.status in NO_SUCH_ROUTE and is_by_name:
+                missing.append(error)
+                del context.notices[noticed:]
+                return
+            if missing and isinstance(error, APIError) and is_missing_route(error):
+                error = missing[0]
+            failure = as_failure(error, self.address, request.messages_param)
+            for value in self._private:
+                failure.message = failure.message.replace(value.rpartition(" ")[2], "[upstream]")
+            failure.is_outage = isinstance(error, APIError) and is_servers_fault(error)
+            raise failure from None
+        if missing:
+            self._chat_only.add(model)
 
     def _find_endpoint(self, model: str) -> Endpoint:
         return self._client.explain(model=model).endpoint

@@ -72,6 +72,8 @@ class _Executed(Struct):
 
 def read_extras(fields: Mapping[str, Raw]) -> RequestExtras:
     """These few are picked out first, which spares another pass over a long input."""
+    if fields.keys().isdisjoint(RequestExtras.__struct_fields__):
+        return RequestExtras()
     ours = {name: fields[name] for name in RequestExtras.__struct_fields__ if name in fields}
     return decode(dump_json(ours), RequestExtras)
 

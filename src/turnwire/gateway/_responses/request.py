@@ -160,6 +160,8 @@ def _responses_params(
         given = {"mode": more.mode, "context": more.context}
         if reasoning := {name: value for name, value in given.items() if value}:
             params["reasoning"] = reasoning
+    if not wire.include and wire.max_tool_calls is None:
+        return params
     if _LOGPROBS in (wire.include or ()):
         context.drop_parameter("include", "the gateway does not carry logprobs")
     wanted = sorted(set(wire.include or ()) - {_LOGPROBS, _ALWAYS_INCLUDED})

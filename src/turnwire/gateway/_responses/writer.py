@@ -13,7 +13,7 @@ from time import time
 from typing import TYPE_CHECKING, cast
 
 from turnwire._vocabulary.codec.json_text import is_json_object
-from turnwire._vocabulary.events import Event, PartEnd, PartStart
+from turnwire._vocabulary.events import Event, PartEnd, PartStart, TextDelta
 from turnwire._vocabulary.messages import AssistantMessage
 from turnwire._vocabulary.parts import Part, Text, ToolCall
 from turnwire._vocabulary.reply import Reply
@@ -79,7 +79,7 @@ class ResponseWriter:
         )
 
     def feed(self, event: Event) -> None:
-        if isinstance(event, Delta):
+        if type(event) is TextDelta or isinstance(event, Delta):
             slot = self._slots.get(event.index)
             if slot is None:
                 self._enqueue(_Slot(event.index, Text(""), [event], is_rest=True))
