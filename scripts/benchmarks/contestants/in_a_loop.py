@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import gc
 import json
+import socket
 import sys
 from functools import partial
 from importlib import import_module
 from time import process_time
+
+from websockets.client import ClientProtocol
+from websockets.frames import Frame
+from websockets.protocol import Event
+from websockets.uri import parse_uri
 
 from benchmarks.history import TOOL, one_round
 from benchmarks.script import KEY, MODEL
@@ -57,12 +63,35 @@ def with_openai(url: str, prompt: str, turns: int) -> Marks:
     return marks
 
 
+def with_frames(url: str, prompt: str, turns: int) -> Marks:
+    """The floor: the frames of `websockets`, and JSON. It keeps and checks nothing."""
+    uri = parse_uri(url.replace("http", "ws", 1) + "/responses")
+    protocol = ClientProtocol(uri)
+
+    def exchange() -> list[Event]:
+        sock.sendall(b"".join(protocol.data_to_send()))
+        protocol.receive_data(sock.recv(65536))
+        return protocol.events_received()
+
+    with socket.create_connection((uri.host, uri.port)) as sock:
+        marks = [(process_time(), 0)]
+        protocol.send_request(protocol.connect())
+        exchange()
+        asked: dict[str, object] = {"input": prompt}
+        for _ in range(turns):
+            protocol.send_text(json.dumps({"type": "response.create", **asked}).encode())
+            events = [{"type": ""}]
+            while events[-1]["type"] != "response.completed":
+                events += [json.loads(bytes(f.data)) for f in exchange() if isinstance(f, Frame)]
+            result = {"type": "function_call_output", "output": RESULT}
+            asked = {"previous_response_id": f"resp_{len(marks) - 1}", "input": [result]}
+            marks.append((process_time(), 0))
+    return marks
+
+
 def main(variant: str) -> None:
-    run = (
-        with_openai
-        if variant == "openai"
-        else partial(with_turnwire, websocket=variant == "websocket")
-    )
+    others = {"openai": with_openai, "frames": with_frames}
+    run = others.get(variant) or partial(with_turnwire, websocket=variant == "websocket")
     for line in sys.stdin:
         url, turns = json.loads(line)
         run(url, "Loop turns=3.", 3)

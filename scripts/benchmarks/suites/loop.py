@@ -12,7 +12,12 @@ from benchmarks import BenchmarkError
 from benchmarks.arena import Arena
 from benchmarks.results import Case, Effort, Goal, Table, interleaved
 
-_VARIANTS = {"turnwire": "websocket", "turnwire over HTTP": "http", "openai": "openai"}
+_VARIANTS = {
+    "turnwire": "websocket",
+    "turnwire over HTTP": "http",
+    "openai": "openai",
+    "websockets + json": "frames",
+}
 _EARLY = "its turn 2"
 
 

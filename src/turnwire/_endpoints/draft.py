@@ -83,7 +83,9 @@ class OpenPart:
             return replace(part, arguments="".join(self.pieces))
         if isinstance(part, Reasoning):
             summary = tuple("".join(pieces) for pieces in self.summary.values())
-            return replace(part, text="".join(self.pieces), summary=summary)
+            return Reasoning(
+                text="".join(self.pieces), summary=summary, item=part.item, origin=part.origin
+            )
         return part
 
     def flush(self) -> None:

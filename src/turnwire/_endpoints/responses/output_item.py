@@ -44,6 +44,7 @@ class OutputItem:
         self._draft = draft
         self._refusal: OpenPart | None = None
         self._main: OpenPart | None = None
+        self._announced: ToolCall | None = None
         self._early_arguments: list[str] = []
         self._final_arguments: str | None = None
         self.lacks_arguments = False
@@ -59,7 +60,7 @@ class OutputItem:
         if self.type == "reasoning":
             self._reasoning()
         elif self.type in CALL_TYPES:
-            call = _read_call(raw, self.type)
+            self._announced = call = _read_call(raw, self.type)
             if call.id and call.name:
                 self._start_call(call)
         elif self.type != "message":
@@ -208,11 +209,13 @@ class OutputItem:
         streamed = opened.so_far()
         assert isinstance(streamed, Reasoning)
         text, summary = text or streamed.text, summary or streamed.summary
-        final = replace(streamed, text=text, summary=summary, item=parse_object(raw))
+        final = Reasoning(
+            text=text, summary=summary, item=parse_object(raw), origin=streamed.origin
+        )
         return self._draft.end(opened, final)
 
     def _finish_call(self, raw: Raw | None) -> None:
-        first = _read_call(self.added or Raw(b"{}"), self.type)
+        first = self._announced or _read_call(Raw(b"{}"), self.type)
         last = _read_call(raw, self.type) if raw else replace(first, arguments="")
         call = replace(
             last,
@@ -235,7 +238,8 @@ class OutputItem:
             opened.write(arguments[len(streamed) :])
         self.lacks_arguments = False
         if arguments:
-            self._draft.end(opened, replace(call, arguments=arguments))
+            is_same = arguments == call.arguments
+            self._draft.end(opened, call if is_same else replace(call, arguments=arguments))
         else:  # the final output may yet have them
             opened.part = call
             is_cut = raw is not None and decode(raw, read.FunctionToolCall).status == "incomplete"
@@ -248,7 +252,8 @@ class OutputItem:
 
     def _start_call(self, call: ToolCall) -> OpenPart:
         if self._main is None:
-            self._main = self._draft.start(replace(call, arguments=""), self.position)
+            bare = replace(call, arguments="") if call.arguments else call
+            self._main = self._draft.start(bare, self.position)
             self._main.write("".join(self._early_arguments))
         return self._main
 

@@ -20,9 +20,15 @@ from turnwire_schemas.responses import read
 
 _TEXT_DELTA = "response.output_text.delta"
 _TEXT_DELTA_START = f'{{"type":"{_TEXT_DELTA}"'.encode()
+_ARGUMENTS_DELTA = "response.function_call_arguments.delta"
+_ARGUMENTS_DELTA_START = f'{{"type":"{_ARGUMENTS_DELTA}"'.encode()
 
 
 class _TextEvent(read.ResponseTextDeltaEvent):
+    error: object = None
+
+
+class _ArgumentsEvent(read.ResponseFunctionCallArgumentsDeltaEvent):
     error: object = None
 
 
@@ -49,6 +55,11 @@ class ResponsesReader:
                     item.write_text(event.delta or "")
                     if event.logprobs:
                         item.add_logprobs(read_logprobs(event.logprobs))
+                return
+        elif data.startswith(_ARGUMENTS_DELTA_START):
+            more = decode(data, _ArgumentsEvent)
+            if more.type == _ARGUMENTS_DELTA and more.error is None:
+                self._add_arguments(more)
                 return
         elif data == b"[DONE]":
             self.is_over = True
@@ -158,7 +169,9 @@ class ResponsesReader:
             item.refusal_done(event.refusal or "")
 
     def _on_arguments(self, data: bytes) -> None:
-        event = decode(data, read.ResponseFunctionCallArgumentsDeltaEvent)
+        self._add_arguments(decode(data, read.ResponseFunctionCallArgumentsDeltaEvent))
+
+    def _add_arguments(self, event: read.ResponseFunctionCallArgumentsDeltaEvent) -> None:
         if item := self._output.growing("function_call", event.output_index, event.item_id):
             item.write_arguments(event.delta or "")
 

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from websockets.client import ClientProtocol
 from websockets.exceptions import PayloadTooBig
 from websockets.frames import DATA_OPCODES, Frame
-from websockets.http11 import Response
 from websockets.protocol import State
 from websockets.uri import parse_uri
 
@@ -40,7 +39,7 @@ class Framing:
         self.is_closed = False
         self._most_bytes = most_bytes
         self._start = b""
-        self._pieces: list[bytes] = []
+        self._pieces: list[bytes | bytearray | memoryview] = []
         server = destination.server
         uri = parse_uri(f"ws{server.url.removeprefix('http')}/")
         self._protocol = ClientProtocol(uri, max_size=most_bytes, logger=_SILENT)
@@ -72,14 +71,15 @@ class Framing:
         protocol.receive_data(data) if data else protocol.receive_eof()
         messages = []
         for event in protocol.events_received():
-            if isinstance(event, Response):
+            if isinstance(event, Frame):
+                if event.opcode in DATA_OPCODES:
+                    self._pieces.append(event.data)
+                    if event.fin:
+                        messages.append(b"".join(self._pieces))
+                        self._pieces.clear()
+            else:
                 self.status = 101
                 self.headers = {name.lower(): value for name, value in event.headers.raw_items()}
-            elif isinstance(event, Frame) and event.opcode in DATA_OPCODES:
-                self._pieces.append(bytes(event.data))
-                if event.fin:
-                    messages.append(b"".join(self._pieces))
-                    self._pieces.clear()
         if protocol.handshake_exc is not None:
             self.status = NOT_HTTP
         if isinstance(protocol.parser_exc, PayloadTooBig):
