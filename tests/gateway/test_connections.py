@@ -6,14 +6,36 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.gateway import RESPONSES, TOKEN, as_process, question, text_of, wait_until
+from tests.support.gateway import (
+    RESPONSES,
+    TOKEN,
+    as_process,
+    check_stream,
+    question,
+    read_events,
+    text_of,
+    wait_until,
+)
 
 pytestmark = pytest.mark.slow
 
 AGENT = """
-import asyncio
+import asyncio, pathlib
+
+async def paced():
+    for word in ["One", " two", "\\u2028", " three", " four"]:
+        await asyncio.sleep(0.01)
+        yield word
 
 async def answer(request):
+    if request.text == "Pace":
+        return paced()
+    if request.text.startswith("Hang"):
+        pathlib.Path("begun").touch()
+        try:
+            await asyncio.Future()
+        finally:
+            pathlib.Path("begun").unlink()
     await asyncio.sleep(1.2 if request.text == "Wait" else 0)
     return "x" * (30_000_000 if request.text == "Flood" else 1)
 """
@@ -31,7 +53,9 @@ def serving(folder, settings, *flags):
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
     limits = "limits = { max_head_bytes = 2000, stall_timeout = 0.5 }"
-    with serving(tmp_path_factory.mktemp("serve"), limits) as gateway:
+    folder = tmp_path_factory.mktemp("serve")
+    with serving(folder, limits) as gateway:
+        gateway.folder = folder
         yield gateway
 
 
@@ -47,8 +71,8 @@ def until_closed(connection):
     return bytes(heard)
 
 
-def post(text):
-    body = json.dumps(question(RESPONSES, text, store=False)).encode()
+def post(text, **fields):
+    body = json.dumps(question(RESPONSES, text, store=False, **fields)).encode()
     return POST + b"content-length: %d\r\n\r\n%b" % (len(body), body)
 
 
@@ -112,6 +136,45 @@ def test_a_slow_answer_and_an_idle_socket_are_left_alone(gateway):
     with gateway.socket() as client:
         assert text_of(gateway.ok(text="Wait")) == "x"
         assert text_of(client.final()) == "x"
+
+
+@pytest.mark.parametrize("size", [0, 100_000])
+def test_a_hang_up_cancels_the_agent(gateway, stream, size):
+    begun = gateway.folder / "begun"
+    with connect(gateway) as connection:
+        connection.sendall(post("Hang" + "x" * size, stream=stream))
+        wait_until(begun.exists)
+    wait_until(lambda: not begun.exists(), 5)
+
+
+def test_deltas_that_come_one_by_one_arrive_in_order_and_escaped(gateway):
+    answer = gateway.post(text="Pace", stream=True)
+    assert answer.text.isascii()
+    assert text_of(check_stream(read_events(answer.text))) == "One two\u2028 three four"
+
+
+def test_pipelined_answers_are_whole_and_the_last_closes(gateway):
+    last = post("Hello").replace(b"host: x", b"connection: close\r\nhost: x")
+    with connect(gateway) as connection:
+        connection.sendall(post("Hello") * 2 + last)
+        answers = until_closed(connection).split(b"HTTP/1.1 200 OK\r\n")[1:]
+    assert [b"connection: close" in answer for answer in answers] == [False, False, True]
+    for head, _, body in (answer.partition(b"\r\n\r\n") for answer in answers):
+        headers = dict(line.split(b": ") for line in head.split(b"\r\n"))
+        assert headers.keys() >= {b"date", b"x-request-id", b"content-type"}
+        assert int(headers[b"content-length"]) == len(body)
+        assert text_of(json.loads(body)) == "x"
+
+
+def test_an_agents_own_log_handler_gets_the_requests_line(tmp_path):
+    (tmp_path / "logs.py").write_text(
+        "import logging\n"
+        "logging.getLogger('turnwire.gateway').addHandler(logging.FileHandler('own.log'))\n"
+        "def answer(request): return 'ok'\n"
+    )
+    with as_process(tmp_path, "--responses", "--agent", "logs:answer") as gateway:
+        id = gateway.post().headers["x-request-id"]
+        wait_until(lambda: id in (tmp_path / "own.log").read_text() and id in gateway.output())
 
 
 def test_a_shutdown_ends_an_upload_with_an_error_object(tmp_path):

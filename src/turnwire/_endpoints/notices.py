@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import starmap
 from typing import Literal, TypeAlias
 
 from turnwire._vocabulary.notices import Notice
@@ -65,5 +66,8 @@ class Notices:
         return not self._found
 
     def __iter__(self) -> Iterator[Notice]:
-        for code, what, why, remedy in self._found:
-            yield Notice(code=code, what=what, why=why, remedy=remedy)
+        return starmap(_notice, self._found)
+
+
+def _notice(code: str, what: str, why: str, remedy: str) -> Notice:
+    return Notice(code=code, what=what, why=why, remedy=remedy)

@@ -20,12 +20,13 @@ _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 class Body:
     """Servers stream when not asked to and the reverse, and mislabel both, so the bytes decide."""
 
-    __slots__ = ("_is_known", "_labelled_sse", "_limits", "_short", "_sse", "_whole")
+    __slots__ = ("_is_known", "_labelled_sse", "_limits", "_sse", "_whole", "harmless_bytes")
 
     def __init__(self, content_type: str, limits: Limits) -> None:
         self._labelled_sse = "event-stream" in content_type.lower()
         self._limits = limits
-        self._short = min(limits.event_bytes, 2 * limits.json_depth)
+        self.harmless_bytes = min(limits.event_bytes, 2 * limits.json_depth)
+        """Whole JSON of this size or less can be past no limit."""
         self._is_known = False
         self._sse: SseDecoder | None = None
         self._whole = bytearray()
@@ -54,7 +55,7 @@ class Body:
         return data
 
     def check(self, data: bytes) -> None:
-        if len(data) <= self._short:
+        if len(data) <= self.harmless_bytes:
             return
         if len(data) > self._limits.event_bytes:
             raise self._too_large()

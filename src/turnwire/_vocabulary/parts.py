@@ -180,12 +180,14 @@ def written_args(call: ToolCall) -> dict[str, object]:
 
 
 def is_same_place(one: Origin, other: Origin) -> bool:
-    if ANY_HOST in (one.host, other.host):
-        return one.endpoint == other.endpoint
+    if one.endpoint != other.endpoint:
+        return False
+    if one.host != other.host or one.host == ANY_HOST:
+        return ANY_HOST in (one.host, other.host)
     if one.path is None or other.path is None:
-        return one == other
+        return True
     # Many servers answer both with and without the version.
-    return one == other and one.path.removesuffix("/v1") == other.path.removesuffix("/v1")
+    return one.path.removesuffix("/v1") == other.path.removesuffix("/v1")
 
 
 def _shorten(url: str) -> str:

@@ -19,6 +19,7 @@ from turnwire.gateway._relay import say_goodbye
 from turnwire.gateway._routes import Inbound, RouteTable
 from turnwire.gateway._runtime import Runtime, Shared
 from turnwire.gateway._settings import Settings
+from turnwire.gateway._shortcut import SHORTCUT
 from turnwire.gateway._sinks import send_failure
 
 _PROBES = frozenset(route.template for route in _probes.ROUTES)
@@ -80,12 +81,14 @@ class Gateway:
     async def _serve(
         self, runtime: Runtime, context: RequestContext, scope: Scope, receive: Receive, send: Send
     ) -> None:
+        shortcut = scope.pop(SHORTCUT, None)
         found = self._routes.match(scope["path"].removeprefix(scope.get("root_path", "")))
         context.route, headers = found.template, context.request_headers
         if found.needs_token:
             await runtime.identify(context)
         route = found.route(context.method, headers)
-        work = partial(route.serve, Inbound(runtime, context, found.name, scope, receive, send))
+        inbound = Inbound(runtime, context, found.name, scope, receive, send, shortcut)
+        work = partial(route.serve, inbound)
         if route.is_probe:
             await work()
         elif route.method == "WEBSOCKET":

@@ -12,7 +12,6 @@ from starlette.types import Message
 
 from turnwire._endpoints.from_wire import WireFault
 from turnwire._transport.body import nests_deeper
-from turnwire.gateway._connection import CONNECTION, Connection
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._load import Load, in_proportion
 from turnwire.gateway._routes import Inbound
@@ -43,20 +42,20 @@ async def read_body(inbound: Inbound, load: Load) -> bytes:
 
 
 async def _upload(inbound: Inbound, load: Load, limit: int) -> bytes:
-    connection: Connection | None = inbound.asgi.get(CONNECTION)
-    body = io.BytesIO()  # A list of chunks would cost many times the size of one-byte ones.
-    while True:
-        may_stall = connection is None or connection.is_in_body
-        message = await (_receive_in_time(inbound) if may_stall else inbound.receive())
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        chunk = message.get("body", b"")
-        if load.size + len(chunk) > limit:
-            raise too_large(limit)
-        load.add(len(chunk))
-        body.write(chunk)
-        if not message.get("more_body"):
-            return body.getvalue()
+    # A list of chunks would cost many times the size of one-byte ones.
+    with io.BytesIO() as body:
+        while True:
+            may_stall = inbound.shortcut is None or not inbound.shortcut.has_whole_body
+            message = await (_receive_in_time(inbound) if may_stall else inbound.receive())
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            chunk = message.get("body", b"")
+            if load.size + len(chunk) > limit:
+                raise too_large(limit)
+            load.add(len(chunk))
+            body.write(chunk)
+            if not message.get("more_body"):
+                return body.getvalue()
 
 
 async def _receive_in_time(inbound: Inbound) -> Message:

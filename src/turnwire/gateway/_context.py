@@ -52,7 +52,8 @@ class RequestContext:
 
     @property
     def scope(self) -> str:
-        return self.token.scope
+        assert self.caller is not None, "the route needs a token"
+        return self.caller.scope
 
     def turn(self) -> RequestContext:
         """Return the context of one more request on this WebSocket."""

@@ -9,7 +9,6 @@ from starlette.types import Receive
 
 from turnwire.gateway._backends import last_reply
 from turnwire.gateway._body import read_body
-from turnwire.gateway._connection import CONNECTION, Connection
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._frontend import Turn
 from turnwire.gateway._load import Load
@@ -60,7 +59,7 @@ async def send_result(inbound: Inbound, work: Coroutine[object, object, object])
             if is_stopped:
                 task.uncancel()
     if not is_stopped:
-        await send_json(inbound.send, inbound.context, result)
+        await send_json(inbound.send, inbound.context, result, inbound.shortcut)
 
 
 class _Watch:
@@ -71,9 +70,8 @@ class _Watch:
         self._task: asyncio.Task[None] | None = None
 
     def __enter__(self) -> asyncio.Future[None]:
-        connection: Connection | None = self._inbound.asgi.get(CONNECTION)
-        if connection is not None:
-            return connection.hang_up
+        if self._inbound.shortcut is not None:
+            return self._inbound.shortcut.hang_up
         self._task = asyncio.create_task(_hang_up(self._inbound.receive))
         return self._task
 

@@ -6,7 +6,6 @@ import json
 import logging
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from time import monotonic, time
 from typing import TextIO
@@ -67,9 +66,11 @@ class StandardError(logging.StreamHandler[TextIO]):
     """The handler of `serve`. It can take a ready line, which spares making a record of it."""
 
     def write(self, line: str) -> None:
-        with suppress(OSError, ValueError):  # As in `emit`, a broken log fails no request.
+        try:
             self.stream.write(line + "\n")
             self.stream.flush()
+        except (OSError, ValueError):  # As in `emit`, a broken log fails no request.
+            pass
 
 
 class JsonFormatter(logging.Formatter):

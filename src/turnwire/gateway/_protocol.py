@@ -7,14 +7,17 @@ import re
 from typing import Any, cast
 
 from uvicorn._types import ASGIReceiveEvent
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+)
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from turnwire._vocabulary.codec.json_text import dump_json
-from turnwire.gateway._connection import CONNECTION
 from turnwire.gateway._context import DRAIN
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._settings import ServeSettings
+from turnwire.gateway._shortcut import SHORTCUT, Shortcut
 
 _OFFER = re.compile(rb"\r\nupgrade:[ \t]*h2c[ \t]*(?=\r\n)", re.IGNORECASE)
 _MOST_PIPELINED = 64
@@ -44,34 +47,13 @@ class _UnreadWatch:
             self._transport.abort()
 
 
-class _OnePacket:
-    """Sends an answer's head with the start of its body, which the gateway always has at hand."""
-
-    __slots__ = ("_head", "_transport", "close", "is_closing")
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self.close, self.is_closing = (
-            transport,
-            transport.close,
-            transport.is_closing,
-        )
-        self._head: bytes | None = None
-
-    def write(self, data: bytes) -> None:
-        if self._head is None:
-            self._head = data
-        else:
-            self._transport.write(self._head + data)
-            self._head = b""
-
-
 class GuardedHttp(HttpToolsProtocol):
     def __init__(self, settings: ServeSettings, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._most_head_bytes = self._room = settings["max_head_bytes"]
         self._seconds = settings["stall_timeout"]
-        self.is_in_body = self._is_upgraded = False
-        self.hang_up: asyncio.Future[None] = self.loop.create_future()
+        self._is_in_body = self._is_upgraded = False
+        self._hang_up: asyncio.Future[None] = self.loop.create_future()
         self._patience: asyncio.TimerHandle | None = None
         """Runs while the client owes bytes that no request is waiting for."""
 
@@ -85,16 +67,16 @@ class GuardedHttp(HttpToolsProtocol):
         self._unread.stop()
         self._unset_keepalive_if_required()  # After a reset, its timer would keep all this alive.
         super().connection_lost(exc)
-        self.hang_up.set_result(None)
+        self._hang_up.set_result(None)
 
     def data_received(self, data: bytes) -> None:
-        if not self.is_in_body and data.startswith(b"POST "):
+        if not self._is_in_body and data.startswith(b"POST "):
             data = _without_http2_offer(data)
         # `_room` is what is left for the head, or the trailers, that the parser is gathering.
         while len(data) > self._room:
             if not self._room:
                 return self._refuse_head()
-            if self.is_in_body:  # Most likely it is all body, which is not worth cutting up.
+            if self._is_in_body:  # Most likely it is all body, which is not worth cutting up.
                 break
             piece, data, self._room = data[: self._room], data[self._room :], 0
             super().data_received(piece)
@@ -114,20 +96,19 @@ class GuardedHttp(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if len(self.pipeline) >= _MOST_PIPELINED:
             raise OverflowError  # uvicorn answers 400, and closes.
-        self._room, self.is_in_body = self._most_head_bytes, True
+        self._room, self._is_in_body = self._most_head_bytes, True
         self._stop_expecting()
         super().on_headers_complete()
         if self.scope["method"] == "POST" and self.cycle and self.cycle.scope is self.scope:
-            cast("dict[str, object]", self.scope)[CONNECTION] = self
-            if not self.expect_100_continue:
-                self.cycle.transport = cast("asyncio.Transport", _OnePacket(self.transport))
+            # The request's task takes it out again, so that the two do not keep each other alive.
+            cast("dict[str, object]", self.scope)[SHORTCUT] = Shortcut(self.cycle, self._hang_up)
 
     def on_body(self, body: bytes) -> None:
         self._room = self._most_head_bytes
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._room, self.is_in_body = self._most_head_bytes, False
+        self._room, self._is_in_body = self._most_head_bytes, False
         super().on_message_complete()
         if not self.pipeline:  # Only a connection that is being read notices a hang-up.
             self.flow.resume_reading()
@@ -150,7 +131,7 @@ class GuardedHttp(HttpToolsProtocol):
             self._patience = None
 
     def _refuse_head(self) -> None:
-        if not self.is_in_body and (self.cycle is None or self.cycle.response_complete):
+        if not self._is_in_body and (self.cycle is None or self.cycle.response_complete):
             message = f"The request's line and headers are over {self._most_head_bytes} bytes."
             body = dump_json(Failure(431, "headers_too_large", message).body())
             head = b"content-type: application/json\r\nconnection: close\r\ncontent-length: %d"

@@ -93,10 +93,10 @@ class Relay:
                     now = monotonic()
                     is_alone, fed_at = now - fed_at > _APART_SECONDS, now
                     if self._news is not None and out:
-                        if not (is_alone and was_alone):
+                        if is_alone and was_alone and self._sink.flush_at_once():
+                            self._last_sent = now
+                        else:
                             self._wake()
-                        elif not await self._send_now():
-                            return
                     was_alone = is_alone
                     if len(out) > _HIGH_WATER:
                         self._room = self._loop.create_future()
@@ -111,16 +111,6 @@ class Relay:
         finally:
             self._is_over = True
             self._wake()
-
-    async def _send_now(self) -> bool:
-        """Say whether the client is still there."""
-        self._sending_since = monotonic()
-        try:
-            await self._sink.flush(is_last=False)
-        except OSError:
-            self._has_hung_up = True
-        self._last_sent, self._sending_since = monotonic(), math.inf
-        return not self._has_hung_up
 
     async def _deliver(self) -> None:
         sink, out = self._sink, self._sink.out
@@ -159,10 +149,9 @@ class Relay:
         if not self._is_over and (wait <= 0 or not self._is_committed):
             if not self._is_committed:
                 self._commit()
-                self._wake()
-            elif not self._sink.out and self._sending_since == math.inf:
+            elif not self._sink.out:
                 self._writer.heartbeat()
-                self._wake()
+            self._wake()
         delay = min(wait if wait > 0 else self._heartbeat, self._patience)
         self._timer = self._loop.call_later(delay, self._break_silence)
         return None

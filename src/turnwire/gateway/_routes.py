@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._runtime import Runtime
+from turnwire.gateway._shortcut import Shortcut
 
 _PLACEHOLDERS = {"{response_id}": "(resp_[^/]*)", "{model}": "(.+)"}
 _NEEDS_TOKEN = attrgetter("needs_token")
@@ -26,6 +27,7 @@ class Inbound(Struct, frozen=True):
     asgi: Scope
     receive: Receive
     send: Send
+    shortcut: Shortcut | None
 
     def __repr__(self) -> str:
         return f"<Inbound {self.context.id}>"  # Its headers hold the token.

@@ -115,8 +115,8 @@ def _follow_parent() -> None:
 
 
 def _prepare_process(settings: ServeSettings) -> None:
-    # A request makes thousands of objects that end with it, and need no look from the collector.
-    gc.set_threshold(20_000)
+    # A long history is over a thousand objects, which end with it and need no collecting.
+    gc.set_threshold(2000)
     logging.basicConfig(handlers=[StandardError()])
     format_log(settings)
     log.setLevel(logging.INFO)

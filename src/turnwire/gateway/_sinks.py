@@ -10,6 +10,7 @@ from starlette.types import Send
 from turnwire._vocabulary.codec.json_text import dump_json
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._failure import Failure
+from turnwire.gateway._shortcut import Shortcut
 
 _Headers: TypeAlias = list[tuple[bytes, bytes]]
 
@@ -28,8 +29,11 @@ class Sink(ABC):
     is_shared: ClassVar[bool]
     """Whether other answers follow on the connection, so that this one must end only once."""
 
-    def __init__(self, send: Send, context: RequestContext) -> None:
+    def __init__(
+        self, send: Send, context: RequestContext, shortcut: Shortcut | None = None
+    ) -> None:
         self.out = bytearray()
+        self._shortcut = shortcut
         self._send = send
         self._context = context
 
@@ -46,6 +50,14 @@ class Sink(ABC):
     @abstractmethod
     async def refuse(self, failure: Failure) -> None:
         """Send a failure in place of any event."""
+
+    def flush_at_once(self) -> bool:
+        """Flush if that takes no wait, and say whether it was done."""
+        data, shortcut = bytes(self.out), self._shortcut
+        if shortcut is None or not shortcut.send_more(data if data.isascii() else _escaped(data)):
+            return False
+        self.out.clear()
+        return True
 
     def _take(self) -> bytes:
         data = _escaped(bytes(self.out))
@@ -107,18 +119,22 @@ class SocketSink(Sink):
         await self.flush(is_last=True)
 
 
-async def send_json(send: Send, context: RequestContext, value: object) -> None:
-    context.outcome = "ok"
-    await _send_whole(send, context, 200, value)
+async def send_json(
+    send: Send, context: RequestContext, value: object, shortcut: Shortcut | None = None
+) -> None:
+    context.outcome, body = "ok", _escaped(dump_json(value))
+    if shortcut is not None and shortcut.send_json(context.headers(), body):
+        context.status = 200
+    else:
+        await _send_whole(send, context, 200, body)
 
 
 async def send_failure(send: Send, context: RequestContext, failure: Failure) -> None:
     context.fail(failure)
-    await _send_whole(send, context, failure.status, failure.body())
+    await _send_whole(send, context, failure.status, _escaped(dump_json(failure.body())))
 
 
-async def _send_whole(send: Send, context: RequestContext, status: int, value: object) -> None:
-    body = _escaped(dump_json(value))
+async def _send_whole(send: Send, context: RequestContext, status: int, body: bytes) -> None:
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     await _start(send, context, status, headers)
     await send({"type": "http.response.body", "body": body})

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from turnwire._client.call.attempt import Attempt
 from turnwire._client.call.call_input import CallInput
@@ -24,11 +25,11 @@ from turnwire._vocabulary.reply import Reply
 Report = Callable[[Iterable[Notice]], None]
 
 
-class Done(NamedTuple):
+class Done(Struct, frozen=True):
     reply: Reply
 
 
-class Retry(NamedTuple):
+class Retry(Struct, frozen=True):
     delay: float
     target: Target
 

@@ -37,14 +37,15 @@ class HttpAttempt(Attempt):
         return self._read_events(self._body.feed(chunk))
 
     def _read_events(self, events: list[bytes]) -> None:
-        reader, read = self.reader, self._event_reader
+        endpoint, read, body = self.reader.endpoint, self._event_reader, self._body
         for data in events:
             self._deadline = None
-            self._body.check(data)
+            if len(data) > body.harmless_bytes:
+                body.check(data)
             if type(data) is ErrorData:
                 raise ReportedFailure(data)
             read(data)
-            if reader.endpoint.is_over:
+            if endpoint.is_over:
                 self.is_reading = False
                 break
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import takewhile
 from time import monotonic
 
@@ -28,14 +28,16 @@ class ReplyReader:
         self.endpoint = plan.codec.reader(plan.prompt, self.draft)
         self.first_event_at: float | None = None
         self._cancel = cancel
-        self._wants_wire_events = bool(plan.prompt.options.get("wire_events"))
+        self.read_event: Callable[[bytes], None] = self.endpoint.read_event
+        if plan.prompt.options.get("wire_events"):
+            self.read_event = self._read_and_show
 
     @property
     def has_emitted(self) -> bool:
         return self.first_event_at is not None
 
-    def read_event(self, data: bytes) -> None:
-        if self._wants_wire_events and data != b"[DONE]":
+    def _read_and_show(self, data: bytes) -> None:
+        if data != b"[DONE]":
             self.draft.events.append(WireEvent(endpoint=self.plan.origin.endpoint, data=data))
         self.endpoint.read_event(data)
 

@@ -87,7 +87,9 @@ class MessageReader:
         if message.reasoning_content or message.reasoning or message.reasoning_details:
             self._think(self._fields.add(message))
         if isinstance(content := message.content, str):
-            if content:
+            if content and self._text is not None:
+                self._text.write(content)
+            elif content:
                 self._write_text(content)
         elif content:
             self._read_parts(content)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Set
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import TypeAlias
 
 from msgspec import structs
@@ -32,10 +33,13 @@ from turnwire._vocabulary.messages import (
     UserMessage,
     answered_id,
 )
-from turnwire._vocabulary.parts import Image, OpaqueItem, Origin, Text, ToolCall
+from turnwire._vocabulary.parts import Image, OpaqueItem, Origin, Reasoning, Text, ToolCall
 from turnwire._vocabulary.tools import TOOL_NAME
 
 NO_RESULT = "Error: This call was interrupted, and has no result."
+_USUAL = frozenset(
+    {UserMessage, AssistantMessage, SystemMessage, ToolResult, Text, ToolCall, Reasoning}
+)
 
 _OpenCall: TypeAlias = tuple[AssistantTurn | None, Answer]
 """Without its turn, it is a call that may be answered turns later."""
@@ -55,16 +59,15 @@ def repair(
     new = messages[len(start.messages) :]
     repairs = Notices()
     cut = None
-    unusual = _unusual(new)
-    if any(map(compaction_in, unusual)):
+    is_usual = _is_usual(new)
+    if not is_usual and any(map(compaction_in, new)):
         start = PreparedHistory.empty(conditions)
         cut = last_readable_cut(messages, origin, refused, repairs)
         new = [m for m in (cut.rest if cut else messages) if not isinstance(m, Compaction)]
-        unusual = _unusual(new)
     repairs.extend(start.notices)
     answered = start.answered
-    if unusual:
-        answered = answered | {answered_id(m) for m in unusual if isinstance(m, OpaqueMessage)}
+    if not is_usual:
+        answered = answered | {answered_id(m) for m in new if isinstance(m, OpaqueMessage)}
     replay = Replay(
         origin,
         obstacle=dialect.reasoning_obstacle,
@@ -93,18 +96,10 @@ def repair(
     return turns
 
 
-def _unusual(messages: list[Message]) -> list[Message]:
-    """Return at least those that are opaque, or hold a compaction. Most histories have none."""
-    found: list[Message] = []
-    for message in messages:
-        if type(message) is AssistantMessage:
-            for part in message.parts:
-                if isinstance(part, OpaqueItem):
-                    found.append(message)
-                    break
-        elif type(message) is not ToolResult and type(message) is not UserMessage:
-            found.append(message)
-    return found
+def _is_usual(messages: list[Message]) -> bool:
+    """Whether they surely hold nothing opaque, and so no compaction. This runs no Python loop."""
+    parts = chain.from_iterable(map(getattr, messages, repeat("parts"), repeat(())))
+    return _USUAL.issuperset(map(type, chain(messages, parts)))
 
 
 def stable_id(text: str, length: int) -> str:

@@ -53,8 +53,8 @@ def input_items(turns: list[Turn]) -> list[write.InputItem]:
     for turn in turns:
         if isinstance(turn, AssistantTurn):
             if (wire := turn.wire) is None:
-                wire = []
-                for part in without_breaks(turn.parts):
+                wire, parts = [], turn.parts
+                for part in without_breaks(parts) if len(parts) > 1 else parts:
                     wire.append(_said(part))
                 for answer in turn.answers:
                     wire.append(_answer(answer))
@@ -85,8 +85,8 @@ def _copy(item: JsonObject) -> write.InputItem:
 
 
 def _user(content: list[Content]) -> write.InputItem:
-    if len(content) == 1:
-        return {"role": "user", "content": [_content(content[0])]}
+    if len(content) == 1 and isinstance(text := content[0], str):
+        return {"role": "user", "content": [{"type": "input_text", "text": text}]}
     return {"role": "user", "content": list(map(_content, content))}
 
 
@@ -105,7 +105,9 @@ def _said(part: AssistantPart) -> write.InputItem:
         return _call(part)
     if isinstance(part, Reasoning):
         # Servers refuse these as input, although they send them.
-        kept = {k: v for k, v in part.item.items() if v is not None and k != "status"}
+        kept = dict(part.item)
+        if "status" in kept or None in kept.values():
+            kept = {k: v for k, v in kept.items() if v is not None and k != "status"}
         return cast("write.ReasoningItem", kept)
     if isinstance(part, OpaqueItem):
         return _copy(part.item)
@@ -129,9 +131,12 @@ def _call(call: ToolCall) -> write.InputItem:
 
 
 def _answer(answer: Answer) -> write.InputItem:
-    call = answer.call
-    text, attachments = split_text(answer.content)
-    output = list(map(_content, answer.content)) if attachments else text
+    call, content = answer.call, answer.content
+    is_usual = len(content) == 1 and call.kind == "function" and not call.caller
+    if is_usual and isinstance(text := content[0], str):
+        return {"type": "function_call_output", "call_id": call.id, "output": text}
+    text, attachments = split_text(content)
+    output = list(map(_content, content)) if attachments else text
     item: write.FunctionCallOutputItemParam | write.CustomToolCallOutput
     if call.kind == "custom":
         item = {"type": "custom_tool_call_output", "call_id": call.id, "output": output}

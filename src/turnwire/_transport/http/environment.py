@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
+from msgspec import Struct
+
 from turnwire._transport.http.compression import ACCEPT_ENCODING
 from turnwire._transport.http.network_errors import permanent_error
 
@@ -22,8 +24,7 @@ IDLE_SECONDS = 30.0
 _MAX_REMEMBERED_URLS = 256
 
 
-@dataclass(frozen=True, slots=True)
-class Peer:
+class Peer(Struct, frozen=True):
     scheme: str
     host: str
     port: int

@@ -72,7 +72,8 @@ class Connection(asyncio.Protocol):
         if not is_sound or self.transport.get_write_buffer_size():
             self.close()
             return False
-        self.take()
+        if self.pieces or self._is_paused:
+            self.take()
         self.wait(monotonic() + IDLE_SECONDS)
         return True
 

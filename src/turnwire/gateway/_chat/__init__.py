@@ -27,7 +27,10 @@ async def _create(inbound: Inbound, body: bytes, load: Load) -> None:
     wire, request = await in_proportion(load.size, _read, body, runtime, context)
     request.size = load.size
     runtime.handler.admit(request, context)
-    memory, sink = Memory(runtime.state, context.scope), SseSink(inbound.send, context)
+    memory, sink = (
+        Memory(runtime.state, context.scope),
+        SseSink(inbound.send, context, inbound.shortcut),
+    )
     request.messages = await memory.restore(request.messages)
     sends_usage = bool(wire.stream_options and wire.stream_options.include_usage)
     writer = CompletionWriter(request, memory, sink, sends_usage=sends_usage)

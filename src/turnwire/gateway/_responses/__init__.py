@@ -14,7 +14,7 @@ from turnwire.gateway._sinks import SseSink
 
 
 async def _create(inbound: Inbound, body: bytes, load: Load) -> None:
-    sink = SseSink(inbound.send, inbound.context)
+    sink = SseSink(inbound.send, inbound.context, inbound.shortcut)
     turn = await open_turn(body, load, inbound.runtime, inbound.context, sink)
     await send_turn(inbound, turn, sink)
 

@@ -30,6 +30,7 @@ from turnwire_schemas.open_responses.accept import CreateResponseBody
 if TYPE_CHECKING:
     from turnwire_schemas.open_responses import emit
 
+_Fields = dict[str, Raw]
 _MOST_COMPACTIONS = 200  # Each costs a pass over the history.
 
 
@@ -114,7 +115,7 @@ async def take_in(
 
 
 def _read_fields(body: bytes, context: RequestContext) -> tuple[CreateResponseBody, RequestExtras]:
-    wire, fields = decode(body, CreateResponseBody), decode(body, dict[str, Raw])
+    wire, fields = decode(body, CreateResponseBody), decode(body, _Fields)
     extras = read_extras(fields)
     check_offered(wire, extras)
     report_unread(fields, READ, context)

@@ -46,10 +46,13 @@ def read_tools(
     runtime: Runtime,
     context: RequestContext,
 ) -> Toolset:
+    declared_in = declarations(history)
+    if not (wire.tools or declared_in or is_given(wire.tool_choice)):
+        return Toolset()
     reader = ToolReader(runtime)
     reader.read(wire.tools, "tools")
     # Of two with one name, the request's own wins, and then the later.
-    for message in reversed(declarations(history)):
+    for message in reversed(declared_in):
         assert isinstance(message, OpaqueMessage)
         declared = ToolReader(runtime)
         declared.read(decode(dump_json(message.item["tools"]), list[Raw]), "input")

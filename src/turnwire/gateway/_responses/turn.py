@@ -45,7 +45,7 @@ def _answer(intake: Intake, handler: Handler, context: RequestContext) -> Events
         return _warm_up(intake.request.model)
     if intake.trigger_at:
         return Compactor(intake, handler, context, intake.trigger_at).triggered()
-    if threshold := compact_threshold(intake.extras):
+    if intake.extras.context_management and (threshold := compact_threshold(intake.extras)):
         return Compactor(intake, handler, context, "context_management").automatic(threshold)
     return handler.answer(intake.request, context)
 
