@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
+import json
 import re
+import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from contextlib import suppress
+from functools import partial
 
 from turnwire._endpoints.history.repair import stable_id
 from turnwire._vocabulary.attachments import attach
 from turnwire._vocabulary.codec.json_text import dump_json
-from turnwire._vocabulary.errors import ToolDefinitionError, ToolError
+from turnwire._vocabulary.errors import ConfigError, ToolDefinitionError, ToolError
 from turnwire._vocabulary.extras import require
 from turnwire._vocabulary.messages import text_of
 from turnwire._vocabulary.parts import Part, Text
+from turnwire._vocabulary.spelling import hint
 from turnwire._vocabulary.tools import Tool
 
 require("mcp", "turnwire.mcp", "mcp")
@@ -23,19 +29,21 @@ from mcp import types  # noqa: E402
 
 __all__ = ["list_tools"]
 
+_BLOCKED_SECONDS = 2
+
 
 async def list_tools(
     session: mcp.Client | mcp.ClientSession,
     *,
     namespace: str | None = None,
-    needs_approval: bool | Container[str] = False,
+    needs_approval: bool | Collection[str] = False,
     timeout: float | None = None,
 ) -> list[Tool[Callable[[dict[str, object]], Awaitable[object]]]]:
-    """Return all of a connected server's tools, for an `AsyncClient`. They work while it is open.
+    """Return all of a connected server's tools. They work while it is open.
 
     Args:
         namespace: Keeps the tools of several servers apart.
-        needs_approval: For all of them, or for those with these names on the server.
+        needs_approval: For all of them, or for those with these names.
         timeout: Seconds after which the model gets a failed result.
     """
     connection = session.session if isinstance(session, mcp.Client) else session
@@ -53,6 +61,12 @@ async def list_tools(
             params=types.PaginatedRequestParams(cursor=page.next_cursor)
         )
     names = _names(list(listed))
+    asking = set(names if needs_approval is True else needs_approval or ())
+    if unknown := asking - {*names, *names.values()}:
+        name = min(unknown)
+        raise ConfigError(
+            f"needs_approval names {name!r}, which the MCP server lacks. {hint(name, names)}"
+        )
     return [
         Tool.from_schema(
             names[name],
@@ -60,9 +74,7 @@ async def list_tools(
             _caller(session, name),
             description=entry.description or entry.title,
             namespace=namespace,
-            needs_approval=needs_approval
-            if isinstance(needs_approval, bool)
-            else name in needs_approval,
+            needs_approval=name in asking or names[name] in asking,
             timeout=timeout,
             keep_nulls=True,
         )
@@ -85,7 +97,11 @@ def _names(names: list[str]) -> dict[str, str]:
 def _caller(
     session: mcp.Client | mcp.ClientSession, name: str
 ) -> Callable[[dict[str, object]], Awaitable[object]]:
+    home = asyncio.get_running_loop()
+
     async def call(arguments: dict[str, object]) -> object:
+        if asyncio.get_running_loop() is not home:
+            return await _call_in(home, partial(call, arguments))
         try:
             result = await session.call_tool(name, arguments)
         except mcp.ConnectionClosedError:
@@ -93,7 +109,7 @@ def _caller(
         except mcp.MCPError as error:
             raise ToolError(str(error)) from error
         parts = [_as_part(block) for block in result.content]
-        if result.structured_content is not None and not text_of(parts):
+        if result.structured_content is not None and not _is_told(result.structured_content, parts):
             parts.insert(0, Text(dump_json(result.structured_content).decode()))
         if result.is_error:
             said = "\n".join(part.text for part in parts if isinstance(part, Text))
@@ -101,6 +117,31 @@ def _caller(
         return parts or ""
 
     return call
+
+
+async def _call_in(
+    home: asyncio.AbstractEventLoop, call: Callable[[], Coroutine[None, None, object]]
+) -> object:
+    """A sync client runs a tool in a loop of its own, but a session works only in its own."""
+    is_free = threading.Event()
+    with suppress(RuntimeError):  # it is closed
+        home.call_soon_threadsafe(is_free.set)
+    if not await asyncio.to_thread(is_free.wait, _BLOCKED_SECONDS):
+        raise ConfigError(
+            "The MCP session's event loop is blocked or closed. Inside the session, use an "
+            "AsyncClient, or call a Client through asyncio.to_thread."
+        )
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(), home))
+
+
+def _is_told(structured: object, parts: list[Part]) -> bool:
+    """Most servers repeat the value as text, and some wrap a bare one as "result"."""
+    text = text_of(parts)
+    if isinstance(structured, dict) and structured.keys() == {"result"}:
+        return bool(text)
+    with suppress(ValueError, RecursionError):
+        return bool(json.loads(text) == structured)
+    return False
 
 
 def _as_part(block: types.ContentBlock) -> Part:

@@ -81,5 +81,5 @@ def test_the_table_and_the_chart_show_the_median_of_the_rounds_ratios():
 def test_every_contestant_finishes_the_loop(arena):
     pytest.importorskip("openai", reason="needs the peers dependency group")
     whole, _, size = import_module("benchmarks.suites.loop").loop(arena, Effort(1, is_quick=True))
-    assert len(whole.cases[0].samples) == 3
+    assert len(whole.cases[0].samples) == 4
     assert size.cases[0].ratios("turnwire", "its turn 2")[0] < 1.1

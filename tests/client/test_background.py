@@ -128,3 +128,17 @@ def test_the_recorded_jobs_read_right(name):
         client.run("Go", tools=[get_weather], background=True).text == message["content"][0]["text"]
     )
     assert exchanges == []
+
+
+def test_a_proxys_timeout_is_no_reason_to_submit_again(server):
+    server.add(Reject(504))
+    with pytest.raises(ServerError):
+        Client(model=REASONER, base_url=server.url).send("Go", background=True)
+    assert submissions(server) == 1
+
+
+def test_a_fallback_with_no_jobs_makes_an_ordinary_call(server):
+    server.add(Reject(503), "Hi")
+    other = Client(model="m", base_url=server.url)
+    client = Client(model=REASONER, base_url=server.url, max_retries=0, fallback=other)
+    assert client.send("Go", background=True).endpoint == "chat"

@@ -239,3 +239,56 @@ def test_recorded_compactions_replay_as_they_were_accepted(name):
     assert sent == answer["body"]["output"] if name == "endpoint" else len(sent) == 1
     moved = explain(conversation, model="m").body["messages"]
     assert [message["content"] for message in moved[: len(said)]] == said
+
+
+def test_an_imported_compaction_goes_to_the_summariser_or_raises():
+    def respond(request):
+        return Reject(404, "Not Found") if request.path.endswith("compact") else "The gist."
+
+    items = [ITEM, {"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    with FakeServer(respond=respond, strict=False) as server:
+        with pytest.raises(ConversionError, match="are gone"):
+            Client(model="m", base_url=server.url).compact(from_openai(items))
+        Client(model=REASONER, base_url=server.url).compact(from_openai(items))
+    assert ITEM in server.requests[-1].body["input"]
+
+
+def test_a_fallback_compacts_the_history_that_a_vendors_compaction_stood_for():
+    done = []
+
+    @tool
+    def work() -> str:
+        done.append(1)
+        return "word " * 150
+
+    def model(request):
+        if not request.body.get("tools"):
+            return "The gist."
+        return Call("work", {}) if len(done) < 40 else "Done."
+
+    with (
+        FakeServer(respond=lambda r: model(r) if len(done) < 30 else Reject(503)) as first,
+        FakeServer(respond=model, context_window=3000) as second,
+    ):
+        first_options = {"model": REASONER, "base_url": first.url, "max_retries": 0}
+        client = Client(**first_options, fallback=Client(model="m", base_url=second.url))
+        result = client.run("Work.", tools=[work], max_turns=50, compact_at=500)
+    assert any(isinstance(m, Compaction) and m.items for m in result.conversation.messages)
+    assert (result.text, len(done), second.requests[0].status) == ("Done.", 40, 400)
+
+
+def test_dropping_the_history_at_a_servers_own_compaction_asks_nothing_again(server):
+    server.add(Turn("The answer.", items=[ITEM]))
+    conversation = talk("Question?")
+    with Client(model=REASONER, base_url=server.url).run_stream(conversation) as stream:
+        for event in stream:
+            if isinstance(event, Compacted):
+                conversation.drop_compacted()
+    assert (stream.result.text, len(server.requests)) == ("The answer.", 1)
+
+
+def test_wire_parameters_that_shape_a_reply_do_not_shape_a_summary(server):
+    server.add("The gist.")
+    theirs = {"chat_params": {"stop": ["."], "seed": 1}, "extra_body": {"max_tokens": 5}}
+    Client(model="m", base_url=server.url, **theirs).compact(talk())
+    assert server.requests[0].body.keys() == {"model", "messages", "seed"}

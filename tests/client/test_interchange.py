@@ -1,5 +1,7 @@
 """Histories from and for the openai package, and tools from an MCP server."""
 
+import asyncio
+
 import mcp
 import pytest
 from mcp import types
@@ -9,9 +11,12 @@ from tests.support.ways import MODELS, REASONER, explain
 from turnwire import (
     AssistantMessage,
     AsyncClient,
+    Client,
+    ConfigError,
     Conversation,
     ConversionError,
     Image,
+    Tool,
     ToolCall,
     ToolResult,
     UserMessage,
@@ -83,8 +88,9 @@ def test_a_chat_servers_reasoning_is_carried_on():
         {"role": "tool", "content": "3"},
         {"role": "user", "content": [{"type": "input_image"}]},
         {"type": "function_call", "name": "f"},
+        {"role": "function", "name": "f", "content": "3"},
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_fault_is_named_by_its_index(fault):
     with pytest.raises(ConversionError, match=r"items\[1\]"):
@@ -127,3 +133,65 @@ async def test_mcp_tools_of_every_page_get_names_of_their_own_and_their_nulls(se
 def test_a_nan_from_a_data_frame_reads_as_null():
     row = {"role": "assistant", "content": "Hi", "tool_calls": float("nan")}
     assert [message.text for message in from_openai([row]).messages] == ["Hi"]
+
+
+def test_an_imported_message_that_names_a_file_still_stops_a_call(server):
+    paid = []
+    said = [{"type": "input_text", "text": "No!"}, {"type": "input_file", "file_id": "file_1"}]
+    call = {"type": "function_call", "call_id": "c1", "name": "pay", "arguments": "{}"}
+    talk = from_openai(
+        [{"role": "user", "content": "Pay"}, call, {"role": "user", "content": said}]
+    )
+    server.add("Stopped.")
+    pay = Tool.from_schema("pay", {"type": "object"}, paid.append)
+    assert Client(model=REASONER, base_url=server.url).run(talk, tools=[pay]).text == "Stopped."
+    assert not paid
+
+
+def test_an_item_that_waits_for_an_answer_is_exported():
+    asks = {"type": "mcp_approval_request", "id": "m", "name": "n", "arguments": "{}"}
+    assert to_openai(from_openai([{"role": "user", "content": "Hi"}, asks]), "responses")[1:] == [
+        asks
+    ]
+
+
+def test_a_plain_message_stays_with_the_reasoning_before_it():
+    thought = {"type": "reasoning", "summary": [], "encrypted_content": "e"}
+    [reply] = from_openai([thought, {"role": "assistant", "content": "Hi"}]).messages
+    assert (reply.parts[0].item, reply.text) == (thought, "Hi")
+
+
+def one_tool(text, structured=None):
+    async def page(context, params):
+        return types.ListToolsResult(
+            tools=[types.Tool(name="a.b", input_schema={"type": "object"})]
+        )
+
+    async def call(context, params):
+        content = [types.TextContent(text=text)]
+        return types.CallToolResult(content=content, structured_content=structured)
+
+    return mcp.Client(Server("one", on_list_tools=page, on_call_tool=call))
+
+
+@pytest.mark.anyio
+async def test_approval_takes_either_name_of_an_mcp_tool_and_no_other():
+    async with one_tool("Done.") as session:
+        for name in ("a.b", "a_b"):
+            assert (await list_tools(session, needs_approval={name}))[0].needs_approval
+        with pytest.raises(ConfigError, match="'a-b'"):
+            await list_tools(session, needs_approval={"a-b"})
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("text", ["One row.", '{"id": 4711}'])
+async def test_a_sync_client_in_a_thread_gets_an_mcp_tools_value_once(server, text):
+    server.add(Call("a_b", {}), "Done.", Call("a_b", {}))
+    client = Client(model="m", base_url=server.url)
+    async with one_tool(text, {"id": 4711}) as session:
+        tools = await list_tools(session)
+        await asyncio.to_thread(client.run, "Go", tools=tools)
+        if text == "One row.":
+            with pytest.raises(ConfigError, match="blocked"):
+                client.run("Go", tools=tools)
+    assert str(server.requests[1].body["messages"][-1]["content"]).count("4711") == 1

@@ -262,8 +262,7 @@ class Loop(RuleBasedStateMachine):
 
     def client(self, plan, is_async):
         client = (self.sockets if "websocket" in plan["keywords"] else self.clients)[is_async]
-        # A fallback is never sent extra_body, so it would rightly be offered more.
-        if "fallback" in plan["keywords"] and plan["choice"] != "allowed":
+        if "fallback" in plan["keywords"]:
             return client.with_options(fallback=client.with_options(model=MODELS["chat"]))
         return client
 

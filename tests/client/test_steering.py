@@ -22,6 +22,7 @@ from turnwire import (
     OutputInvalidError,
     ServerError,
     TextDelta,
+    Tool,
     ToolResult,
     tool,
 )
@@ -268,3 +269,31 @@ def test_a_checkpointed_job_that_is_done_makes_no_request(way):
     first = way.run("Go", **options)
     assert snapshots[-1] == first.conversation
     assert way.run(snapshots[-1], **options).value == first.value
+
+
+def test_what_wire_parameters_forbid_does_not_run_on_a_fallback(server):
+    ran = []
+    tools = [Tool.from_schema(name, {"type": "object"}, ran.append) for name in ("read", "wipe")]
+    only = {
+        "type": "allowed_tools",
+        "mode": "auto",
+        "tools": [{"type": "function", "name": "read"}],
+    }
+    server.add(Reject(503), Call("wipe", {}), "Done.")
+    other = Client(model="m", base_url=server.url)
+    client = Client(model=REASONER, base_url=server.url, max_retries=0, fallback=other)
+    assert client.run("Go", tools=tools, responses_params={"tool_choice": only}).text == "Done."
+    assert not ran
+
+
+def test_a_runs_usage_includes_the_attempts_that_failed(server):
+    usage = {"input_tokens": 1000, "output_tokens": 500, "total_tokens": 1500}
+    body = json.dumps({"status": "failed", "error": {"code": "server_error"}, "usage": usage})
+    failed = RawResponse(body.encode(), headers={"retry-after-ms": "1"})
+    client = Client(model=REASONER, base_url=server.url)
+    server.add(failed, "Hi", failed, failed, failed)
+    result = client.run("Go")
+    assert result.usage.total_tokens == 1500 + result.reply.usage.total_tokens
+    with pytest.raises(ServerError) as caught:
+        client.run("Go")
+    assert caught.value.usage.total_tokens == 4500

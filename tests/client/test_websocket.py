@@ -249,3 +249,8 @@ def test_it_goes_through_a_proxy_and_tls(call, server, serve, monkeypatch, is_pr
 def test_it_cannot_be_combined_with_your_own_http_client():
     with httpx.Client() as http, pytest.raises(ConfigError, match="http_client"):
         Client(websocket=True, http_client=http)
+
+
+def test_a_refusal_is_no_wire_event_and_so_is_still_mended(call, server):
+    server.add(FORGET, "Hi")
+    assert call("stream", "Go", wire_events=True).text == "Hi"

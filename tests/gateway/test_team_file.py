@@ -17,6 +17,7 @@ from tests.support.gateway import (
     check_events,
     in_thread,
     metric,
+    redis_server,
     serve_environment,
     text_of,
     wait_until,
@@ -42,6 +43,9 @@ VARIABLES = {"OPENAI_API_KEY": "k", "DEVELOPERS_TOKEN": TOKEN, "NIGHTLY_TOKENS":
         ('endpoint = "chat"', 'endpoint = "chats"', "gateway.upstreams.gpus.endpoint"),
         ('url = "https://api.openai.com/v1"', "", "gateway.upstreams.openai.*url"),
         ('"http://gpu-a.internal:8000/v1"', '"gpu-a"', "gateway.upstreams.gpus"),
+        ("[gateway.tokens.developers]", "[gateway.tokens]", "tokens.secrets_env.*in no token"),
+        ('["assistant"]', '["assistent"]', "gateway.tokens.nightly.models names 'assistent'"),
+        ("[gateway.log]", "[gateway.upstream]\nkey = 'k'\n[gateway.log]", "has key but no url"),
         ('[{ upstream = "openai" }]', "[]", "gateway.models.'gpt-.*must list"),
     ],
 )
@@ -120,3 +124,18 @@ def test_the_files_in_the_manual_load(page, tmp_path, monkeypatch, settings):
     secret = re.search(r'"(\S+-long-random-\w+)"', text)[1]
     with in_thread(app) as gateway:
         assert gateway.http.get("/models", headers=bearer(secret)).json()["data"]
+
+
+@pytest.mark.slow
+def test_a_secret_is_revoked_while_the_store_is_down(tmp_path, stack):
+    upstream, file = stack.enter_context(FakeServer("ok")), tmp_path / "team.toml"
+    file.write_text(f"gateway.tokens.team.secrets = {[OTHER_TOKEN, TOKEN]}")
+    with redis_server(tmp_path) as url:
+        flags = ["--responses", "--upstream", upstream.url, "--store", url, "--config", file]
+        env = {"TURNWIRE_GATEWAY_TOKEN": ""}
+        gateway = stack.enter_context(as_process(tmp_path, *flags, env=env))
+    file.write_text(f"gateway.tokens.team = '{OTHER_TOKEN}'")
+    gateway.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "have been reloaded" in gateway.output())
+    assert gateway.post(store=False).status_code == 401
+    gateway.ok(store=False, headers=bearer(OTHER_TOKEN))

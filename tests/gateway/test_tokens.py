@@ -4,7 +4,9 @@ import asyncio
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import httpx
 import pytest
 
 from tests.support.gateway import (
@@ -14,11 +16,13 @@ from tests.support.gateway import (
     TOKEN,
     bearer,
     error_of,
+    said,
     text_of,
+    user,
     wait_until,
 )
 from turnwire import Reasoning
-from turnwire.testing import Stall
+from turnwire.testing import Stall, Turn
 
 
 def secret():
@@ -115,3 +119,26 @@ def test_one_token_cannot_take_every_slot(start, stack, own, held):
     assert text_of(gateway.ok(headers=bearer(OTHER_TOKEN))) == "ok"
     done.set()
     wait_until(lambda: gateway.post().status_code == 200)
+
+
+@pytest.mark.parametrize("step", [Stall(), Turn("The gi", stop="max_tokens")], ids=["left", "cut"])
+def test_a_compaction_that_fails_still_counts(over, step):
+    tokens = {"a": {"secrets": TOKEN, "tokens_per_day": 10}}
+    gateway = over(step, tokens=tokens)
+    asked = {"model": "m", "input": [user("word " * 100), said("Yes.")]}
+    with suppress(httpx.ReadTimeout):
+        gateway.http.post("/responses/compact", json=asked, timeout=1)
+    wait_until(lambda: gateway.post(model=None).status_code == 429)
+
+
+def test_a_running_gateway_gives_a_flushed_redis_its_owners_back(recording, redis_url):
+    store, old, new = f"{redis_url}/9", secret(), secret()
+    recording(store=store, tokens={"a": {"secrets": [new, old]}}).ok(headers=bearer(new))
+    running = recording(store=store, tokens={"a": new})
+    running.ok(headers=bearer(new), user="u")
+    with pytest.importorskip("redis").Redis.from_url(store) as redis:
+        redis.flushdb()
+        wait_until(lambda: running.ok(headers=bearer(new)) and redis.keys("*owner*"))
+    later = recording(store=store, tokens={"a": new})
+    later.ok(headers=bearer(new), user="u")
+    assert later.asked[0].session_key == running.asked[0].session_key

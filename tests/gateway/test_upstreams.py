@@ -143,3 +143,23 @@ def test_no_key_header_or_address_reaches_a_client_or_a_metric(start, fake, capl
     assert "[upstream]" in told
     assert not [word for word in (*secrets, server.url.split("/")[2]) if word in told]
     assert not [word for word in secrets if word in caplog.text]
+
+
+@pytest.mark.parametrize("fault", [Reject(401), Reject(404), Reject(404, "No such model")])
+def test_a_replica_that_is_set_up_wrongly_gives_way_to_its_own_kind_only(start, fake, fault):
+    wrong, right, other = fake(says=fault), fake(says="right"), fake()
+    gateway = start(
+        upstreams={"two": {"url": [wrong.url, right.url]}, "one": {"url": wrong.url}}
+        | {"other": {"url": other.url}},
+        models={name: [{"upstream": name}, {"upstream": "other"}] for name in ("one", "two")},
+    )
+    assert {text_of(gateway.ok(RESPONSES, f"{n}", model="two")) for n in range(30)} == {"right"}
+    assert len(wrong.requests) < 6
+    assert (gateway.post(model="one").is_error, other.requests) == (True, [])
+
+
+def test_an_echoed_secret_is_hidden_and_other_words_stay(start, fake):
+    server = fake(says=Reject(400, "2 of 32768: query-secret body-secret"), strict=False)
+    more = {"headers": {"x-title": "Team gateway 2"}, "extra_body": {"api_key": "body-secret"}}
+    gateway = start(upstreams={"only": {"url": f"{server.url}?code=query-secret", **more}})
+    assert error_of(gateway.post(), 400)["message"] == "2 of 32768: [upstream] [upstream]"

@@ -10,13 +10,14 @@ from turnwire._capabilities.models import ModelFacts
 from turnwire._capabilities.routing import Route
 from turnwire._capabilities.servers import ServerProfile
 from turnwire._client.plan import codec_of
+from turnwire._client.run.open_calls import OpenCalls
 from turnwire._endpoints.codec import Prompt
 from turnwire._endpoints.history.repair import NO_RESULT, repair
 from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import ConfigError, ConversionError
-from turnwire._vocabulary.messages import SystemMessage
+from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage
 from turnwire._vocabulary.parts import ANY_HOST, Endpoint, Origin
 
 if TYPE_CHECKING:
@@ -65,6 +66,11 @@ def to_openai(conversation: Conversation, endpoint: Endpoint) -> Sequence[object
     codec = codec_of(endpoint)
     system = [SystemMessage(conversation.system)] if conversation.system else []
     history = [*system, *conversation.messages]
+    last = OpenCalls.of_last_reply(conversation)
+    # Repair leaves out an item that has no answer, so each gets one, to be taken away below.
+    for item in last.items() if last and not last.is_followed and endpoint == "responses" else ():
+        stand_in = {"type": f"{item.type}_output", "call_id": item.pending_id, "output": NO_RESULT}
+        history.append(OpaqueMessage(stand_in))
     turns = repair(history, Origin(endpoint, ANY_HOST), codec.dialect(route, {}), (), notices, None)
     prompt = Prompt(
         route=route,

@@ -25,6 +25,10 @@ _REASONING = ("reasoning_content", "reasoning", "reasoning_details")
 
 
 class _Items(ItemReader):
+    @property
+    def is_in_a_reply(self) -> bool:
+        return bool(self._said)
+
     def unseal(self, item: accept.ReasoningItemParam, raw: Raw, at: str) -> Reasoning:
         return Reasoning(
             item=decode(raw, dict[str, object], at), origin=Origin("responses", ANY_HOST)
@@ -42,10 +46,17 @@ def read_history(entries: Iterable[object]) -> list[Message]:
             raise ConversionError(f"{at} is not a message or an item: {error}.") from error
         if not isinstance(fields, dict):
             raise ConversionError(f"{at} is a {type(entry).__name__}. Pass messages or items.")
-        if _is_chat(fields):
-            items.add(_with_reasoning(chat.read_message(raw, at), fields))
-        else:
-            items.read_item(raw, at)
+        is_either = fields.get("role") == "assistant" and fields.keys() == {"role", "content"}
+        goes_on = is_either and isinstance(fields["content"], str) and items.is_in_a_reply
+        try:
+            if _is_chat(fields) and not goes_on:
+                items.add(_with_reasoning(chat.read_message(raw, at), fields))
+            else:
+                items.read_item(raw, at)
+        except ConversionError as error:
+            if at in str(error):
+                raise
+            raise ConversionError(f"In {at}: {error}") from None
     return items.take()
 
 

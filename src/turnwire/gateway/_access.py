@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from hashlib import sha256
 from hmac import compare_digest
+from time import monotonic
 
 from turnwire._vocabulary.errors import ConfigError
 from turnwire.gateway._configuration import from_variable
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._settings import TokenSettings
 from turnwire.gateway._store.state import State
+
+_SETTLE_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +32,17 @@ class Caller:
         return allowed is None or any(model == one or fnmatchcase(model, one) for one in allowed)
 
 
+def is_pattern(name: str) -> bool:
+    return "*" in name or "?" in name
+
+
 class Tokens:
     """An owner is known by the first secret that it had. The store leads from any later one to it.
 
+    A store that has lost those leads gets them back from a gateway that is running.
+
     Attributes:
-        are_settled: The store has been asked for the owners.
+        settle_at: When the store is next to be asked for the owners.
     """
 
     def __init__(self, tokens: Mapping[str, str | TokenSettings]) -> None:
@@ -40,7 +50,8 @@ class Tokens:
             raise ConfigError(
                 "The gateway needs a bearer token. Set TURNWIRE_GATEWAY_TOKEN, or pass tokens=."
             )
-        self.are_settled = False
+        self.settle_at = 0.0
+        self._owners: dict[str, str] = {}
         self._names: dict[bytes, str] = {}
         self._scopes: dict[str, list[str]] = {}
         self._callers: dict[str, Caller] = {}
@@ -60,23 +71,37 @@ class Tokens:
     def __len__(self) -> int:
         return len(self._callers)
 
-    @property
-    def are_rotating(self) -> bool:
-        return len(self._names) > len(self._callers)
+    def is_known(self, name: str) -> bool:
+        """Whether a token can be served without the store."""
+        return name in self._owners or len(self._scopes[name]) == 1
+
+    def inherit(self, earlier: Tokens) -> None:
+        """So that a reload, which may revoke a secret, does not depend on the store."""
+        names = ((name, earlier._names.get(digest)) for digest, name in self._names.items())
+        self._assign({name: earlier._owners[old] for name, old in names if old in earlier._owners})
 
     async def settle(self, state: State) -> None:
-        names: dict[str, str] = {}
+        if len(self._owners) == len(self._scopes):  # Other requests need not wait for this.
+            self.settle_at = monotonic() + _SETTLE_SECONDS
+        owners = {}
         for name, scopes in self._scopes.items():
-            owner = await state.owner(scopes)
+            known = self._owners.get(name, scopes[-1])
+            owners[name] = await state.owner([*(one for one in scopes if one != known), known])
+        self._assign(owners)
+        is_rotated = any(self._scopes[name] != [owner] for name, owner in owners.items())
+        self.settle_at = monotonic() + _SETTLE_SECONDS if is_rotated else math.inf
+
+    def _assign(self, owners: dict[str, str]) -> None:
+        names: dict[str, str] = {}
+        for name, owner in owners.items():
             if (twin := names.setdefault(owner, name)) != name:
                 raise ConfigError(
                     f"The secrets of the tokens {twin!r} and {name!r} were once one token's, so "
                     "each could read the other's state. Give one of them wholly new secrets."
                 )
-        self._callers = {
-            name: replace(self._callers[name], scope=owner) for owner, name in names.items()
-        }
-        self.are_settled = True
+        self._owners = owners
+        for name, owner in owners.items():
+            self._callers[name] = replace(self._callers[name], scope=owner)
 
     def identify(self, authorization: str) -> Caller:
         scheme, _, token = authorization.partition(" ")

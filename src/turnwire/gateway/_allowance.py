@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
+from collections.abc import Awaitable
 from contextlib import aclosing
 from time import monotonic, time
 
 from turnwire._client.run.transcript import estimate_tokens
 from turnwire._vocabulary.events import ReplyEnd
 from turnwire._vocabulary.messages import Message, SystemMessage
+from turnwire._vocabulary.reply import Usage
 from turnwire.gateway._access import Caller
 from turnwire.gateway._admission import too_many
 from turnwire.gateway._backends import Events
+from turnwire.gateway._backends.summary import Summary
 from turnwire.gateway._context import log
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._request import Request
@@ -76,6 +79,21 @@ class Allowance:
             if is_owed:
                 self.charge(caller, _estimate(request) + characters // _CHARACTERS_IN_A_TOKEN)
 
+    async def metered_summary(
+        self, work: Awaitable[Summary], request: Request, caller: Caller
+    ) -> Summary:
+        usage: Usage | None = Usage()
+        try:
+            summary = await work
+            usage = summary.usage
+            return summary
+        except Failure as failure:
+            usage = failure.usage
+            raise
+        finally:
+            if usage is not None:
+                await asyncio.shield(self.charge(caller, usage.total_tokens or _estimate(request)))
+
     def charge(self, caller: Caller, tokens: int) -> asyncio.Task[None]:
         """In a task of its own, since the request's may be cancelled."""
 
@@ -96,4 +114,8 @@ class Allowance:
 
 
 def _estimate(request: Request, *more: Message) -> int:
-    return estimate_tokens([SystemMessage(request.instructions or ""), *request.messages, *more])
+    schemas = [(spec.name, spec.description, spec.parameters) for spec in request.tools.own]
+    preamble = (
+        f"{request.instructions or ''}{schemas or ''}{request.options.get('output_schema', '')}"
+    )
+    return estimate_tokens([SystemMessage(preamble), *request.messages, *more])

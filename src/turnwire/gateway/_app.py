@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 
@@ -50,7 +51,9 @@ class Gateway:
     async def reload(self, settings: Settings) -> None:
         """Requests in progress end as they began. If this raises, nothing has changed."""
         routes, runtime = _route_table(settings), Runtime(settings, self.shared)
-        await self.prepare(runtime)
+        runtime.tokens.inherit(self.runtime.tokens)
+        with suppress(Failure):  # The first request that finds the store up again does it.
+            await runtime.tokens.settle(runtime.state)
         old, self.shared.runtime, self._routes = self.runtime, runtime, routes
         self._retiring[task := asyncio.create_task(old.retire())] = old
         task.add_done_callback(self._retiring.pop)

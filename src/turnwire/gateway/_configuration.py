@@ -31,6 +31,7 @@ _ROWS: Mapping[str, type] = {"tokens": TokenSettings, "upstreams": UpstreamSetti
 
 def resolve(config: str | os.PathLike[str] | None, given: Mapping[str, object]) -> ServeSettings:
     settings: dict[str, object] = dict(DEFAULTS)
+    strays: list[str] = []
     for entries in (
         () if config is None else _from_table(read_toml(config), "", repr(os.fspath(config))),
         _from_environment(),
@@ -43,6 +44,10 @@ def resolve(config: str | os.PathLike[str] | None, given: Mapping[str, object]) 
                 raise ConfigError(f"{where} contradicts its other spelling. Keep one of the two.")
         if "agent" in layer and _SERVERS & layer.keys():
             raise ConfigError("There is both an agent and an upstream. Choose one.")
+        if "agent" in layer and "models" in layer:
+            raise ConfigError("gateway.models is for upstreams. With an agent, use allow.models.")
+        if "upstreams" in layer:
+            strays += [name for name in layer if name.startswith("upstream_")]
         replaced = (
             {*_SERVERS, "models"}
             if "agent" in layer
@@ -52,6 +57,11 @@ def resolve(config: str | os.PathLike[str] | None, given: Mapping[str, object]) 
         )
         settings = {name: value for name, value in settings.items() if name not in replaced}
         settings |= layer
+    if strays and "upstream" not in settings and "agent" not in settings:
+        key = strays[0].removeprefix("upstream_")
+        raise ConfigError(
+            f"gateway.upstream has {key} but no url. Move it to a [gateway.upstreams.NAME]."
+        )
     return cast("ServeSettings", settings)
 
 
@@ -99,6 +109,8 @@ def _check(name: str, value: object, where: str) -> object:
 
 def _entry(name: str, row: object, key: str, place: str) -> object:
     if name == "tokens" and not isinstance(row, Mapping):
+        if key.endswith(".secrets_env"):  # The variable's name would be the secret.
+            raise ConfigError(f"{key}{place} is in no token. Put it under [gateway.tokens.NAME].")
         return _convert(row, str, key + place)
     if name != "models":
         return _row(row, _ROWS[name], key, place)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from turnwire._vocabulary.reply import Usage
+
 _TYPES = {404: "not_found", 429: "too_many_requests"}
 
 
@@ -12,6 +14,10 @@ class Failure(Exception):
 
     is_outage = False
     """The upstream is to blame, so another may do better."""
+    is_of_the_replica = False
+    """It is set up wrongly, so another replica of the same upstream may do better."""
+    usage: Usage | None = None
+    """Set if the model worked for it all the same."""
 
     def __init__(
         self,

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
 from turnwire._endpoints.from_wire import WireFault
+from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.options import Options
-from turnwire.gateway._access import Caller
+from turnwire.gateway._access import Caller, is_pattern
 from turnwire.gateway._allowance import Allowance
 from turnwire.gateway._backends import Backend, Events
 from turnwire.gateway._backends.summary import Summary
@@ -28,6 +28,13 @@ class Handler:
         self._allowance = allowance
         self._backend = backend
         self._models = dict.fromkeys(allowed_models)
+
+    def check_names(self, key: str, names: Sequence[str]) -> None:
+        for name in names:
+            if not is_pattern(name) and self._backend.label(name) is None:
+                raise ConfigError(
+                    f"{key} names {name!r}. Add it to [gateway.models], or remove it."
+                )
 
     def admit(self, request: Request, context: RequestContext) -> None:
         """Check the model and find the session. This comes before anything else is asked."""
@@ -63,10 +70,10 @@ class Handler:
         """The client's tools, and its wishes for an answer's form, are not for the summary."""
         options = cast("Options", {k: v for k, v in request.options.items() if k in _FOR_SUMMARY})
         plain = replace(request, stream=False, tools=Toolset(), options=options, json_mode=False)
-        summary = await self._backend.summarise(plain, context)
+        summary = self._backend.summarise(plain, context)
         if "tokens_per_day" in context.token.limits:
-            await asyncio.shield(self._allowance.charge(context.token, summary.usage.total_tokens))
-        return summary
+            return await self._allowance.metered_summary(summary, plain, context.token)
+        return await summary
 
     async def models(self, caller: Caller) -> list[str]:
         names = list(self._models) or await self._backend.models()

@@ -73,6 +73,10 @@ class Runtime:
         backend = open_backend(settings, shared.metrics, shared.threads)
         self._allowance = Allowance(self.state)
         self.handler = Handler(backend, settings["allow_models"], self._allowance)
+        self.handler.check_names("gateway.allow.models", settings["allow_models"])
+        for name, token in settings["tokens"].items():
+            if not isinstance(token, str):
+                self.handler.check_names(f"gateway.tokens.{name}.models", token.get("models", ()))
         self.policy = Policy(settings, backend.takes)
         self.memory = memory_quota(shared.memory, settings)
         self._log = RequestLog(is_json=settings["log_format"] == "json")
@@ -81,11 +85,11 @@ class Runtime:
     async def identify(self, context: RequestContext) -> None:
         authorization = context.request_headers.get("authorization", "")
         context.caller = self.tokens.identify(authorization)
-        if not self.tokens.are_settled:
+        if monotonic() >= self.tokens.settle_at:
             try:
                 await self.tokens.settle(self.state)
             except Failure:
-                if self.tokens.are_rotating:  # or else what needs no store can be served
+                if not self.tokens.is_known(context.caller.name):
                     raise
             context.caller = self.tokens.identify(authorization)
 
@@ -93,24 +97,25 @@ class Runtime:
         """Do a request's work in one of its token's slots."""
         caller, slots = context.token, self.shared.requests
         own_limit, is_shared = caller.limits.get("max_concurrent"), len(self.tokens) > 1
-        try:
-            slots.take(caller.name, self.settings["max_concurrent"], own_limit, is_shared=is_shared)
+        with self._trace(context):
             try:
-                if len(caller.limits) > 1 and context.method in ("POST", "WEBSOCKET"):
-                    await self._allowance.check(caller)
-            except BaseException:
-                slots.give_back(caller.name)
+                most = self.settings["max_concurrent"]
+                slots.take(caller.name, most, own_limit, is_shared=is_shared)
+                try:
+                    if len(caller.limits) > 1 and context.method in ("POST", "WEBSOCKET"):
+                        await self._allowance.check(caller)
+                except BaseException:
+                    slots.give_back(caller.name)
+                    raise
+            except Failure:
+                await self._allowance.slow_down(caller.name)
                 raise
-        except Failure:
-            await self._allowance.slow_down(caller.name)
-            raise
-        self._users += 1
-        try:
-            with self._trace(context):
+            self._users += 1
+            try:
                 await work()
-        finally:
-            self._users -= 1
-            slots.give_back(caller.name)
+            finally:
+                self._users -= 1
+                slots.give_back(caller.name)
 
     async def hold_socket(
         self, context: RequestContext, work: Callable[[], Awaitable[None]]

@@ -82,7 +82,7 @@ def serve(settings: ServeSettings, reread: Reread, announce: Callable[[str], Non
     if is_alone:
         uvicorn.Server(config).run([listener])
     else:
-        Supervisor(config, [listener], reread, partial(_worker_of, reread)).run()
+        Supervisor(config, [listener], settings, reread, partial(_worker_of, reread)).run()
 
 
 def _exit(number: int, frame: object) -> None:

@@ -88,16 +88,21 @@ class Supervisor(Multiprocess):
         self,
         config: Config,
         sockets: list[socket.socket],
+        settings: ServeSettings,
         reread: Reread,
         app: Callable[[ServeSettings], object],
     ) -> None:
         super().__init__(config, sockets=sockets)
         self._reread = reread
         self._app = app
+        self._fixed = {name: settings.get(name) for name in _NEED_A_RESTART}
 
     def handle_hup(self) -> None:
         with keeping_old_settings():
-            Gateway(settings := self._reread())
+            merged = {**self._reread(), **self._fixed}
+            settings = cast("ServeSettings", {k: v for k, v in merged.items() if v is not None})
+            Gateway(settings)
+            format_log(settings)
             self.config.app = cast("Callable[[], object]", self._app(settings))  # for later workers
             for process in self.processes:
                 if process.pid is not None:

@@ -15,6 +15,7 @@ from turnwire._client.call.leg import Leg
 from turnwire._client.call.remedies import complete_error
 from turnwire._client.observer import Observer
 from turnwire._client.target import Target
+from turnwire._endpoints.draft import NO_USAGE
 from turnwire._vocabulary.cancel import raise_if_cancelled
 from turnwire._vocabulary.errors import APIError, CallCancelledError, NoticeError, TurnwireError
 from turnwire._vocabulary.events import Event, ReplyEnd
@@ -39,6 +40,7 @@ class Call:
 
     Attributes:
         leg: Its server, options and plan are those in use, which a failure may change.
+        wasted: What the attempts before the last have cost.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Call:
         self.streams_to_caller = streams_to_caller
         self.reply: Reply | None = None
         self.failure: Exception | None = None
+        self.wasted = NO_USAGE
         self._first = target
         self._question = question
         self._parent = observer or target.config.observe()
@@ -105,7 +108,9 @@ class Call:
         if error is not None:
             complete_error(error, attempt, leg.target.config.address)
             error.partial = self.partial()
-            return self._recover(error, attempt)
+            retry = self._recover(error, attempt)
+            self.wasted += attempt.reader.draft.usage
+            return retry
         reply = attempt.reply()
         if self._fallback_notice is not None:
             reply = replace(reply, notices=(self._fallback_notice, *reply.notices))
@@ -125,8 +130,8 @@ class Call:
         """Hear what ended the call, which may be that nobody listens any more."""
         if isinstance(failure, Exception):
             self.failure = failure
-        if isinstance(failure, APIError | CallCancelledError) and failure.partial:
-            failure.usage = failure.partial.usage
+        if isinstance(failure, APIError | CallCancelledError):
+            failure.usage = self.wasted + (failure.partial.usage if failure.partial else NO_USAGE)
         self._leave(None, failure)
 
     def _recover(self, error: APIError, attempt: Attempt) -> Retry:

@@ -29,7 +29,7 @@ _TASK = (
     "wire_events",
     "stream_reasoning",
 )
-_FOR_ONE_SERVER = ("model", "endpoint", "extra_headers", "extra_body")
+_FOR_ONE_SERVER = ("model", "endpoint", "extra_headers", "extra_body", "background")
 
 
 def is_servers_fault(error: APIError) -> bool:

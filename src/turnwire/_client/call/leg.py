@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 DEFAULT_TIMEOUT = 600.0
 _CONNECT_TIMEOUT = 15.0
 _FAREWELL_TIMEOUT = 5.0
+_OF_A_PROXY = (502, 504, 520, 524)
+"""The server behind it may have taken the request."""
 _NOT_FOR_A_SOCKET = frozenset({"input", "previous_response_id", "conversation", "stream"})
 
 
@@ -92,7 +94,8 @@ class Leg:
             return False
         from turnwire._transport.http.network_errors import was_never_sent
 
-        is_refused = (attempt.status or 0) >= 300 or was_never_sent(error)
+        status = attempt.status or 0
+        is_refused = (status >= 300 and status not in _OF_A_PROXY) or was_never_sent(error)
         return self._job.id is not None or not is_refused
 
     def delay_for_job(self, error: APIError, attempt: Attempt) -> float | None:

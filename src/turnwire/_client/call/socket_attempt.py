@@ -75,7 +75,13 @@ class SocketAttempt(Attempt):
         for data in chunk.split(SEPARATOR):
             self._deadline = None
             self._body.check(data)
-            self.reader.read_event(data)
+            is_first = not (self.reader.has_emitted or self.reader.draft.events)
+            try:
+                self.reader.read_event(data)
+            except ReportedFailure:
+                if is_first:  # Over HTTP this is a status, and no event.
+                    self.reader.draft.events.clear()
+                raise
             if self.reader.endpoint.is_over:
                 self.is_reading = False
                 break

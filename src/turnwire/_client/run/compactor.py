@@ -19,7 +19,7 @@ from turnwire._client.target import Target
 from turnwire._endpoints.history.window import last_readable_cut
 from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.codec.json_text import JsonObject
-from turnwire._vocabulary.compaction import Compaction, counts, leading_instructions, waits
+from turnwire._vocabulary.compaction import Compaction, Cut, counts, leading_instructions, waits
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import (
     APIError,
@@ -41,7 +41,7 @@ from turnwire._vocabulary.messages import (
     UserMessage,
 )
 from turnwire._vocabulary.options import Options, continues_stored, merge_options
-from turnwire._vocabulary.parts import OpaqueItem, ToolCall
+from turnwire._vocabulary.parts import OpaqueItem, ToolCall, is_same_place
 from turnwire._vocabulary.reply import Reply, Usage
 
 _ROLE = (
@@ -71,6 +71,7 @@ _OF_A_REPLY = (
     "background",
 )
 _OF_A_REPLY_ON_THE_WIRE = ("tools", "tool_choice", "response_format", "text", "context_management")
+_NOT_FOR_A_SUMMARY = ("stop", "parallel_tool_calls", "n", "max_tokens", "max_completion_tokens")
 
 
 class Compactor:
@@ -95,7 +96,7 @@ class Compactor:
         self._bound = merge_options(config.defaults, self._options)
         self._terms = config.terms(self._bound)
         self._route = route_of(config, self._bound, self._terms)
-        self._origin = config.address.origin(self._route.endpoint)
+        self._origin = self._asked = config.address.origin(self._route.endpoint)
         self._cut = last_readable_cut(self._messages, self._origin, self._terms.refused, Notices())
         self._before: list[Message] = leading_instructions(self._messages)
         self._window = self._messages[len(self._before) :]
@@ -118,7 +119,7 @@ class Compactor:
         may_have_own = self._route.endpoint == "responses" and self._route.server.compact
         if may_have_own and (items := (yield from self._ask_server(old))):
             return Compaction(items=items, origin=self._origin, keeps=keeps)
-        return Compaction(summary=(yield from self._summarise(old)), keeps=keeps)
+        return Compaction(summary=(yield from self._summarise(old, self._cut)), keeps=keeps)
 
     def _ask_server(self, old: list[Message]) -> Steps[tuple[JsonObject, ...]]:
         options = self._options
@@ -143,15 +144,14 @@ class Compactor:
             return ()
         return tuple(part.item for part in reply.message.parts if isinstance(part, OpaqueItem))
 
-    def _summarise(self, old: list[Message]) -> Steps[str]:
+    def _summarise(self, old: list[Message], cut: Cut | None) -> Steps[str]:
         """What does not fit is summarised in pieces, each together with the summary so far."""
         if continues_stored(self._bound):
             raise ConfigError(STORED)
-        extras = {**(self._bound.get("extra_body") or {}), **dict.fromkeys(_OF_A_REPLY_ON_THE_WIRE)}
-        options: Options = {**self._options, "system": _ROLE, "extra_body": extras}
-        before, text, summary = self._before if self._cut else [], transcript(old), ""
+        options, text, summary = self._for_a_summary(), transcript(old), ""
+        before = [*([*cut.replaced, cut.compaction] if cut else ()), *_imported_compactions(old)]
         start, size = 0, len(text)
-        held = len(self._cut.compaction.summary.split()) if self._cut else 0
+        held = len(cut.compaction.summary.split()) if cut else 0
         words = min(max(size // _CHARACTERS_FOR_A_WORD, held, _FEWEST_WORDS), _MOST_WORDS)
         while start < len(text):
             piece = _piece(text, start, size)
@@ -161,6 +161,12 @@ class Compactor:
             try:
                 summary = _whole_text((yield from self._call(self._target, question)))
             except ContextOverflowError:
+                home = cut.compaction.origin if cut and not start else None
+                if cut and home and not is_same_place(home, self._asked):
+                    # A fallback was sent all that the compaction stands for, so split that too.
+                    inner = last_readable_cut(cut.replaced, self._asked, (), Notices())
+                    earlier = inner.rest if inner else cut.replaced
+                    return (yield from self._summarise([*earlier, *old], inner))
                 if len(piece) <= _SHORTEST_PIECE:
                     raise
                 size = len(piece) // 2
@@ -169,16 +175,39 @@ class Compactor:
                 before, start = [Compaction(summary=summary)], start + len(piece)
         return summary
 
+    def _for_a_summary(self) -> Options:
+        ours = dict.fromkeys(_NOT_FOR_A_SUMMARY) | {
+            "instructions": _ROLE,
+            "max_output_tokens": self._options.get("max_output_tokens"),
+        }
+        options: dict[str, object] = {**self._options, "system": _ROLE}
+        for name in ("responses_params", "chat_params", "extra_body"):
+            given = cast("JsonObject", self._bound.get(name) or {})
+            changes = {key: ours[key] for key in given.keys() & ours.keys()}
+            if name == "extra_body":
+                changes |= dict.fromkeys(_OF_A_REPLY_ON_THE_WIRE)
+            if changes:
+                options[name] = {**given, **changes}
+        return cast("Options", options)
+
     def _call(self, target: Target, question: CallInput) -> Steps[Reply]:
         call = Call(target, question, streams_to_caller=False, observer=self._observer)
         try:
             reply = yield from call_model(call)
         except TurnwireError as error:
             self.usage += error.usage
+            self._asked = call.leg.plan.origin
             raise
-        self.usage += reply.usage
+        self.usage += reply.usage + call.wasted
         call.last_events()  # which reports the reply's notices
         return reply
+
+
+def _imported_compactions(messages: list[Message]) -> list[Message]:
+    """No transcript can show these, so the server must read them, or the call must fail."""
+    parts = (part for m in messages if isinstance(m, AssistantMessage) for part in m.parts)
+    items = (part for part in parts if isinstance(part, OpaqueItem) and not part.origin)
+    return [AssistantMessage(item) for item in items if item.type == "compaction"]
 
 
 def _start_of_kept(messages: list[Message]) -> int:

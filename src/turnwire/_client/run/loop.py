@@ -173,6 +173,8 @@ class ToolLoop(Generic[T]):
         self._reply = reply
         self._notices.update(dict.fromkeys(reply.notices))
         offer = Offer.of_request(call.leg.options, reply.endpoint)
+        if call.leg.target is not self._target:
+            offer.keep_within(merge_options(self._target.config.defaults, question.options))
         # They go in together with the reply, so that no resume can run a forbidden call.
         refused = forbidden_results(reply.tool_calls, offer) if self._runs_tools else []
         ledger.add_reply(question.messages, reply.message, [result for _, result in refused])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from turnwire._vocabulary.compaction import Compaction, compaction_in
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.messages import (
     AssistantMessage,
@@ -92,7 +93,7 @@ class OpenCalls:
         copy = None
         for index in reversed(range(len(messages))):
             message = messages[index]
-            if message is self.reply:
+            if message is self.reply or _is_left_of(self.reply, message):
                 return index
             if copy is None and isinstance(message, AssistantMessage):
                 copy = index if self.calls and _calls_of(message) == self.calls else -1
@@ -110,7 +111,7 @@ class OpenCalls:
                 self._slot += self._slot == self._seen
             elif isinstance(message, UserMessage | SystemMessage | OpaqueMessage):
                 self.is_followed = True
-                self.has_moved_on = self.has_moved_on or isinstance(message, UserMessage)
+                self.has_moved_on = self.has_moved_on or _is_users(message)
             self._seen += 1
             self._last = message
 
@@ -130,3 +131,17 @@ def why_unfinished(call: ToolCall, message: AssistantMessage) -> str | None:
 
 def _calls_of(reply: AssistantMessage) -> list[ToolCall]:
     return [part for part in reply.parts if isinstance(part, ToolCall)]
+
+
+def _is_users(message: Message) -> bool:
+    is_imported = isinstance(message, OpaqueMessage) and message.item.get("role") == "user"
+    return is_imported or isinstance(message, UserMessage)
+
+
+def _is_left_of(reply: AssistantMessage, message: Message) -> bool:
+    """Whether this is what `drop_compacted` left of a reply that holds a compaction."""
+    if not isinstance(message, AssistantMessage | Compaction) or not (own := compaction_in(reply)):
+        return False
+    if isinstance(message, Compaction):
+        return bool(message.items) and message.items[0] is own.items[0]
+    return bool(message.parts) and any(part is message.parts[-1] for part in reply.parts)

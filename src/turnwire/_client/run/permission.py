@@ -20,6 +20,7 @@ class Offer:
             if isinstance(spec, ToolSpec):
                 self._by_name[spec.name].append(spec)
         self._choice = choice
+        self._limits: list[Offer] = []
 
     @classmethod
     def of_request(cls, options: Options, endpoint: Endpoint) -> Offer:
@@ -30,6 +31,10 @@ class Offer:
             listed = _names(extras["tools"])
             tools = [spec for spec in tools if isinstance(spec, ToolSpec) and _is_in(spec, listed)]
         return cls(tools, extras.get("tool_choice", options.get("tool_choice")))
+
+    def keep_within(self, options: Options) -> None:
+        """A fallback may not be sent the caller's own parameters, but what they forbid holds."""
+        self._limits = [Offer.of_request(options, endpoint) for endpoint in ("responses", "chat")]
 
     def tool_for(self, call: ToolCall) -> ToolSpec | None:
         specs = self._by_name.get(call.name, [])
@@ -44,7 +49,7 @@ class Offer:
         if spec is None:
             names = ", ".join(self._by_name) or "none"
             return f"There is no tool called {call.name!r}. The tools are: {names}."
-        if not self._may_choose(spec):
+        if not self._may_choose(spec) or any(one.why_forbidden(call) for one in self._limits):
             return f"This call was not run: {call.name!r} may not be used in this turn."
         return None
 

@@ -75,7 +75,7 @@ class Turns:
                     raise
                 question, may_compact = ask(), False
             else:
-                self.usage += reply.usage
+                self.usage += reply.usage + call.wasted
                 self._counted = reply
                 return question, call, reply
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias, cast
 from turnwire._client.address import parse_address
 from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.spelling import hint
+from turnwire.gateway._access import is_pattern
 from turnwire.gateway._backends.replica import UNNAMED, Replica
 from turnwire.gateway._configuration import from_variable
 from turnwire.gateway._settings import ModelRoute, Settings, UpstreamSettings
@@ -57,10 +58,6 @@ class Catalogue:
                 f"[gateway.upstreams]. {hint(upstream, self.upstreams)}"
             )
         return Destination(self.upstreams[upstream], route.get("model"))
-
-
-def is_pattern(name: str) -> bool:
-    return "*" in name or "?" in name
 
 
 def _described(settings: Settings) -> dict[str, UpstreamSettings]:

@@ -36,6 +36,7 @@ from turnwire.gateway._backends.summary import Summary, no_summary, to_compact
 from turnwire.gateway._backends.upstream_errors import (
     NO_SUCH_ROUTE,
     as_failure,
+    secrets_in,
     unavailable,
 )
 from turnwire.gateway._backends.upstream_options import call_options
@@ -66,7 +67,7 @@ class Replica:
     ) -> None:
         self.name, self.position = name, position
         self._extra_body = settings.get("extra_body")
-        self._private = [value for value in settings.get("headers", {}).values() if len(value) >= 8]
+        self._private = secrets_in(url, settings)
         self._client = UpstreamClient(
             base_url=url,
             api_key=settings.get("key", ""),
@@ -107,8 +108,8 @@ class Replica:
             with route as options:
                 try:
                     usage = await self._client.compact(conversation, **options)
-                except OutputError:
-                    raise no_summary() from None
+                except OutputError as error:
+                    raise no_summary(error.usage) from None
                 break
         compaction = conversation.messages[-1]
         assert isinstance(compaction, Compaction), "there was something to summarise"
@@ -171,8 +172,10 @@ class Replica:
             if missing and isinstance(error, APIError) and is_missing_route(error):
                 error = missing[0]
             failure = as_failure(error, self.address, request.messages_param)
-            for value in self._private:
-                failure.message = failure.message.replace(value.rpartition(" ")[2], "[upstream]")
+            for secret in self._private:
+                failure.message = failure.message.replace(secret, "[upstream]")
+                failure.cause = failure.cause and failure.cause.replace(secret, "[upstream]")
+                failure.code = "invalid_prompt" if secret in failure.code else failure.code
             failure.is_outage = isinstance(error, APIError) and is_servers_fault(error)
             raise failure from None
         if missing:

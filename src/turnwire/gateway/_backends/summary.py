@@ -45,10 +45,12 @@ def with_instruction(request: Request) -> Request:
 
 def summary_of(reply: Reply) -> Summary:
     if reply.stop_reason in (StopReason.MAX_TOKENS, StopReason.REFUSAL) or not reply.text.strip():
-        raise no_summary()
+        raise no_summary(reply.usage)
     return Summary(reply.text, reply.usage)
 
 
-def no_summary() -> Failure:
+def no_summary(usage: Usage) -> Failure:
     message = "The summary was empty, refused or cut off, so nothing was compacted. Try again."
-    return Failure(502, "server_error", message, cause="no summary")
+    failure = Failure(502, "server_error", message, cause="no summary")
+    failure.usage = usage
+    return failure

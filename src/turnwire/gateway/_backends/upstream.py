@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from typing import TypeAlias
 
+from turnwire.gateway._access import is_pattern
 from turnwire.gateway._agent import Taken
 from turnwire.gateway._backends import Events
 from turnwire.gateway._backends.affinity import at_home, by_preference
-from turnwire.gateway._backends.catalogue import Catalogue, Destination, is_pattern
+from turnwire.gateway._backends.catalogue import Catalogue, Destination
 from turnwire.gateway._backends.replica import Replica
 from turnwire.gateway._backends.summary import Summary
 from turnwire.gateway._context import RequestContext
@@ -21,6 +23,8 @@ from turnwire.gateway._failure import Failure
 from turnwire.gateway._metrics import Metrics
 from turnwire.gateway._request import Request
 from turnwire.gateway._settings import Settings
+
+_Failures: TypeAlias = list[tuple[Replica, Failure]]
 
 
 class UpstreamBackend:
@@ -30,16 +34,18 @@ class UpstreamBackend:
         self._catalogue = Catalogue(settings)
         self._metrics = metrics
         self._replicas = [one for group in self._catalogue.upstreams.values() for one in group]
-        self._is_up: dict[Replica, bool] = {}
-        for replica in self._replicas:
-            self._note(replica, is_up=True)
+        self._is_up = {
+            one: metrics.upstream_up.labels(one.name, one.position) for one in self._replicas
+        }
+        for gauge in self._is_up.values():
+            gauge.set(1)
 
     def label(self, model: str) -> str | None:
         return self._catalogue.label(model)
 
     async def answer(self, request: Request, context: RequestContext) -> Events:
-        outage, noticed = None, len(context.notices)
-        for replica, asked in self._tries(request, context, noticed):
+        failures: _Failures = []
+        for replica, asked in self._tries(request, context, failures):
             has_begun = False
             try:
                 for route in replica.routes(asked, context):
@@ -50,27 +56,27 @@ class UpstreamBackend:
                                 yield event
                         break
             except Failure as failure:
-                self._note(replica, is_up=not failure.is_outage)
-                if has_begun or not failure.is_outage:
+                if not self._may_try_another(replica, asked, failure) or has_begun:
                     raise
-                outage = outage or failure
+                failures.append((replica, failure))
             else:
-                self._note(replica, is_up=True)
+                self._is_up[replica].set(1)
                 return
-        assert outage is not None
-        raise outage
+        raise failures[0][1]
 
     async def summarise(self, request: Request, context: RequestContext) -> Summary:
-        outage = None
-        for replica, asked in self._tries(request, context, len(context.notices)):
+        failures: _Failures = []
+        for replica, asked in self._tries(request, context, failures):
             try:
-                return await replica.summarise(asked, context)
+                summary = await replica.summarise(asked, context)
             except Failure as failure:
-                if not failure.is_outage:
+                if not self._may_try_another(replica, asked, failure):
                     raise
-                outage = outage or failure
-        assert outage is not None
-        raise outage
+                failures.append((replica, failure))
+            else:
+                self._is_up[replica].set(1)
+                return summary
+        raise failures[0][1]
 
     async def models(self) -> list[str]:
         if self._catalogue.models:
@@ -86,10 +92,13 @@ class UpstreamBackend:
             await replica.close()
 
     def _tries(
-        self, request: Request, context: RequestContext, noticed: int
+        self, request: Request, context: RequestContext, failures: _Failures
     ) -> Iterator[tuple[Replica, Request]]:
-        destinations = self._catalogue.destinations(request.model)
+        destinations, noticed = self._catalogue.destinations(request.model), len(context.notices)
         for replica, replicas, model in _in_order(destinations, request, context):
+            # A mistake in an upstream's setup must not move its traffic to another unseen.
+            if failures and not failures[0][1].is_outage and failures[0][0] not in replicas:
+                continue
             del context.notices[noticed:]
             if replicas is not destinations[0].replicas:
                 why = f"the upstream {destinations[0].replicas[0].name!r} is failing"
@@ -102,12 +111,16 @@ class UpstreamBackend:
                 asked = replace(asked, messages=at_home(asked.messages, replica, replicas))
             yield replica, asked
 
-    def _note(self, replica: Replica, *, is_up: bool) -> None:
-        if not is_up:
+    def _may_try_another(self, replica: Replica, request: Request, failure: Failure) -> bool:
+        """Record a failure, and say whether the request itself is not to blame."""
+        is_servers = failure.is_outage or failure.is_of_the_replica
+        if is_servers and not failure.is_outage:  # the SDK has recorded an outage
+            replica.health.failed(request.model)
+        is_down = is_servers and failure.code != "model_not_found"
+        self._is_up[replica].set(not is_down)
+        if is_down:
             self._metrics.upstream_failures.labels(replica.name, replica.position).inc()
-        if self._is_up.get(replica) != is_up:
-            self._is_up[replica] = is_up
-            self._metrics.upstream_up.labels(replica.name, replica.position).set(is_up)
+        return is_servers
 
 
 def _in_order(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import re
+from urllib.parse import parse_qsl, urlsplit
 
 from turnwire._client.address import Address
 from turnwire._vocabulary.errors import (
@@ -19,11 +21,14 @@ from turnwire._vocabulary.errors import (
     TurnwireError,
 )
 from turnwire.gateway._failure import Failure
+from turnwire.gateway._settings import UpstreamSettings
 
 _PRIVATE = (
     r"\b[a-z]{2,10}://[^\s'\"<>]+|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?|\[[0-9a-f]*:[0-9a-f:]+\](:\d+)?"
     r"|\b(org-|proj_|sk-)[\w*.-]{6,}"
 )
+_SCHEME = re.compile("^(bearer|basic|token) +", re.IGNORECASE)
+_SECRET_FIELD = re.compile(r'(?:key|secret|token|password|auth)\w*": "([^"]+)"', re.IGNORECASE)
 NO_SUCH_ROUTE = (404, 405, 501)
 _POLICY_CODE = re.compile(r"[a-z_]{0,40}(policy|moderation|content_filter|safety)[a-z_]{0,40}")
 _SHARED_PARAMS = frozenset(
@@ -46,6 +51,14 @@ def as_failure(error: TurnwireError, address: Address, messages_param: str) -> F
     return failure
 
 
+def secrets_in(url: str, settings: UpstreamSettings) -> list[str]:
+    """What an upstream is sent besides its key, and may echo. Short values are no secrets."""
+    values = [value for _, value in parse_qsl(urlsplit(url).query)]
+    values += [_SCHEME.sub("", value) for value in settings.get("headers", {}).values()]
+    values += _SECRET_FIELD.findall(json.dumps(dict(settings.get("extra_body", {})), default=str))
+    return [value for value in values if len(value) >= 8]
+
+
 def unavailable(cause: str) -> Failure:
     return Failure(502, "server_error", "The upstream server failed. Try again.", cause=cause)
 
@@ -58,7 +71,9 @@ def _failure(error: APIError, address: Address) -> Failure:
         message = "The upstream server refused the gateway's credentials. Tell its operator."
         return _for_the_operator(502, "server_error", message)
     if _lacks_model(error):
-        return Failure(404, "model_not_found", _retold(error.message, address), param="model")
+        failure = Failure(404, "model_not_found", _retold(error.message, address), param="model")
+        failure.is_of_the_replica = True
+        return failure
     if error.status in NO_SUCH_ROUTE or 300 <= (error.status or 0) < 400:
         message = "The upstream server lacks the route that the gateway calls. Tell its operator."
         return _for_the_operator(424, "upstream_unusable", message)
@@ -91,6 +106,7 @@ def _failure(error: APIError, address: Address) -> Failure:
 def _for_the_operator(status: int, code: str, message: str) -> Failure:
     failure = Failure(status, code, message)
     failure.type, failure.headers["x-should-retry"] = "server_error", "false"
+    failure.is_of_the_replica = True
     return failure
 
 
