@@ -85,7 +85,8 @@ class ToolResult(Message):
         if not isinstance(call_id, str):
             raise ConversionError("A ToolResult's first argument is the id of its call: call.id.")
         object.__setattr__(self, "call_id", call_id)
-        object.__setattr__(self, "parts", _output_parts(output))
+        parts = (Text(output),) if isinstance(output, str) else _output_parts(output)
+        object.__setattr__(self, "parts", parts)
         object.__setattr__(self, "is_error", is_error)
 
     @property
@@ -133,10 +134,8 @@ def _as_parts(values: tuple[object, ...]) -> tuple[Part, ...]:
 
 
 def _output_parts(output: object) -> tuple[Part, ...]:
-    if isinstance(output, str):
-        return (Text(output),)
-    if isinstance(output, Part):
-        return (output,)
+    if isinstance(output, str | Part):
+        return _as_parts((output,))
     if isinstance(output, list | tuple) and any(isinstance(entry, Part) for entry in output):
         return tuple(part for entry in output for part in _output_parts(entry))
 

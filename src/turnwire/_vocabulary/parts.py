@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, TypeAlias
 
@@ -35,7 +36,12 @@ class Citation:
     end: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+def _setters(cls: type, *names: str) -> list[Callable[[object, object], None]]:
+    """A frozen dataclass's own `__init__` takes twice as long, and a history has many of these."""
+    return [vars(cls)[name].__set__ for name in names]
+
+
+@dataclass(frozen=True, slots=True, init=False)
 class Text(Part):
     """Text. In a reply, `phase` may tell `"commentary"` from the `"final_answer"`."""
 
@@ -43,6 +49,16 @@ class Text(Part):
     _: KW_ONLY
     phase: str | None = None
     citations: tuple[Citation, ...] = ()
+
+    def __init__(
+        self, text: str, *, phase: str | None = None, citations: tuple[Citation, ...] = ()
+    ) -> None:
+        _set_text(self, text)
+        _set_phase(self, phase)
+        _set_citations(self, citations)
+
+
+_set_text, _set_phase, _set_citations = _setters(Text, "text", "phase", "citations")
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from turnwire._endpoints.from_wire import WireFault, decode
 from turnwire._vocabulary.messages import AssistantMessage, Message
@@ -34,8 +34,7 @@ _Fields = dict[str, Raw]
 _MOST_COMPACTIONS = 200  # Each costs a pass over the history.
 
 
-@dataclass(slots=True, kw_only=True)
-class Intake:
+class Intake(Struct, kw_only=True):
     wire: CreateResponseBody
     extras: RequestExtras
     request: Request
