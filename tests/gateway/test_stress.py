@@ -127,6 +127,15 @@ def test_a_token_has_a_share_of_the_bytes_until_its_answers_end(start, upload):
     wait_until(lambda: gateway.post(text=LARGE).is_success)
 
 
+def test_what_sockets_remember_counts_until_they_close(recording):
+    gateway = recording(**SCANT)
+    with gateway.socket() as one, gateway.socket() as two:
+        one.final(LARGE[: 310 * KIB], store=False)
+        two.final(LARGE[: 310 * KIB], store=False)
+        assert gateway.post(text=LARGE).status_code == 429
+    wait_until(lambda: gateway.post(text=LARGE).is_success)
+
+
 def test_each_answer_gives_its_bytes_back(recording, ask):
     gateway = recording(**SCANT)
     for _ in range(4):

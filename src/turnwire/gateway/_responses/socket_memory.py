@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from turnwire.gateway._failure import Failure
+from turnwire.gateway._load import Load
 from turnwire.gateway._store.interface import Record
 
 _MOST_LANES = 32
@@ -18,7 +20,8 @@ class _Kept(NamedTuple):
 class SocketMemory:
     """For each `stream_id`, the chain of its latest response. The oldest lanes go first."""
 
-    def __init__(self, most_bytes: int) -> None:
+    def __init__(self, most_bytes: int, load: Load) -> None:
+        self._load = load
         self._most_bytes = most_bytes
         self._lanes: dict[str | None, _Kept] = {}
 
@@ -30,11 +33,23 @@ class SocketMemory:
         lanes.pop(lane, None)
         size = sum(len(record.value) for record in records)
         lanes[lane] = _Kept({record.key: record for record in records}, size)
-        while len(lanes) > _MOST_LANES or sum(k.size for k in lanes.values()) > self._most_bytes:
+        while len(lanes) > _MOST_LANES or not self._count():
             del lanes[next(iter(lanes))]
 
     def evict(self, id: str) -> None:
         self._lanes = {lane: kept for lane, kept in self._lanes.items() if id not in kept.records}
+        self._count()
+
+    def _count(self) -> bool:
+        """Count what is kept against the gateway's limit, and say whether there is room for it."""
+        self._load.release()
+        if (size := sum(kept.size for kept in self._lanes.values())) > self._most_bytes:
+            return False
+        try:
+            self._load.add(size)
+        except Failure:
+            return False
+        return True
 
 
 class Lane(NamedTuple):

@@ -30,15 +30,16 @@ async def serve_socket(inbound: Inbound) -> None:
             {"type": "websocket.accept", "headers": encode_headers(context.headers())}
         )
         context.status, context.outcome = 101, "ok"
-        await _Connection(inbound).run()
+        with Load(inbound.runtime.memory, context.scope) as load:
+            await _Connection(inbound, load).run()
 
 
 class _Connection:
-    def __init__(self, inbound: Inbound) -> None:
+    def __init__(self, inbound: Inbound, load: Load) -> None:
         self._inbound = inbound
         self._settings = settings = inbound.runtime.settings
         self._inbox = Inbox(settings["max_body_bytes"])
-        self._memory = SocketMemory(settings["max_body_bytes"])
+        self._memory = SocketMemory(settings["max_body_bytes"], load)
         self._made = deque[str](maxlen=100)
         self._is_draining = self._is_stalled = False
 
@@ -56,6 +57,7 @@ class _Connection:
         finally:
             limit.cancel()
             reader.cancel()
+            self._inbox.close()
         if not self._is_draining:
             message = f"A connection lasts at most {seconds:g} seconds. Open another."
             failure = Failure(400, "websocket_connection_limit_reached", message)
