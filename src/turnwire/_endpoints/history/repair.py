@@ -134,7 +134,7 @@ class _History:
         for message in messages:
             if isinstance(message, AssistantMessage):
                 parts = message.parts
-                if len(parts) == 1 and isinstance(part := parts[0], Text) and part.text:
+                if len(parts) == 1 and type(part := parts[0]) is Text and part.text:
                     turns.append(AssistantTurn([part], []))
                 else:
                     self._add_assistant(message)

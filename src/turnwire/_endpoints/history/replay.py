@@ -61,10 +61,7 @@ class Replay:
         kept: list[AssistantPart] = []
         lost_reasoning = False
         for part in parts:
-            if isinstance(part, Text):
-                if part.text:
-                    kept.append(part)
-            elif isinstance(part, ToolCall):
+            if isinstance(part, ToolCall):
                 is_orphan = part.caller and str(part.caller.get("caller_id")) in self.dropped_calls
                 kept.append(replace(part, caller=None) if is_orphan else part)
             elif isinstance(part, Reasoning):
@@ -72,6 +69,9 @@ class Replay:
                 if lost_reasoning := why is not None:
                     self._drop_reasoning(why or "")
                 else:
+                    kept.append(part)
+            elif isinstance(part, Text):
+                if part.text:
                     kept.append(part)
             elif isinstance(part, OpaqueItem):
                 if self._keeps_item(part, lost_reasoning):

@@ -12,18 +12,18 @@ from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage
 from turnwire._vocabulary.parts import ToolCall
 
 
-class Answer(Struct):
+class Answer(Struct, gc=False):
     call: ToolCall
     content: list[Content]
 
 
-class UserTurn(Struct):
+class UserTurn(Struct, gc=False):
     content: list[Content]
     wire: list[Any] | None = None
     """What the endpoint made of the turn, for the next request that has it."""
 
 
-class AssistantTurn(Struct):
+class AssistantTurn(Struct, gc=False):
     """A message, with the answers to its calls in their order. Answers may also stand alone."""
 
     parts: list[AssistantPart]

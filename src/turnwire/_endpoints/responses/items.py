@@ -54,7 +54,9 @@ def input_items(turns: list[Turn]) -> list[write.InputItem]:
         if isinstance(turn, AssistantTurn):
             if (wire := turn.wire) is None:
                 wire, parts = [], turn.parts
-                for part in without_breaks(parts) if len(parts) > 1 else parts:
+                # A break needs two texts, and most turns are a text, or reasoning and a call.
+                is_short = len(parts) < 2 or (len(parts) == 2 and type(parts[1]) is ToolCall)
+                for part in parts if is_short else without_breaks(parts):
                     wire.append(_said(part))
                 for answer in turn.answers:
                     wire.append(_answer(answer))
