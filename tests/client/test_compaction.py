@@ -266,13 +266,16 @@ def test_a_fallback_compacts_the_history_that_a_vendors_compaction_stood_for():
             return "The gist."
         return Call("work", {}) if len(done) < 40 else "Done."
 
+    def until_an_outage(request):
+        return model(request) if len(done) < 30 else Reject(503)
+
     with (
-        FakeServer(respond=lambda r: model(r) if len(done) < 30 else Reject(503)) as first,
+        FakeServer(respond=until_an_outage, context_window=3000) as first,
         FakeServer(respond=model, context_window=3000) as second,
     ):
         first_options = {"model": REASONER, "base_url": first.url, "max_retries": 0}
         client = Client(**first_options, fallback=Client(model="m", base_url=second.url))
-        result = client.run("Work.", tools=[work], max_turns=50, compact_at=500)
+        result = client.run("Work.", tools=[work], max_turns=50, compact_at=2000)
     assert any(isinstance(m, Compaction) and m.items for m in result.conversation.messages)
     assert (result.text, len(done), second.requests[0].status) == ("Done.", 40, 400)
 

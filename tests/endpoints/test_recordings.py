@@ -219,7 +219,11 @@ def test_hosted_tools_replay_item_for_item(recordings):
             output = done = json.loads(case["body"])["output"]
         is_empty = [item["type"] == "message" and not reply.text for item in output]
         output = [item for item, empty in zip(output, is_empty, strict=True) if not empty]
-        sent = next_input(reply)[1:]
+        cuts = [n for n, item in enumerate(output) if item["type"] == "compaction"]
+        if cuts:  # It stands for all before it, the question included.
+            output = output[cuts[-1] :]
+            hosted = [item for item in hosted if item in output]
+        sent = next_input(reply)[0 if cuts else 1 :]
         types = [item.get("type", "message") for item in sent]
         assert types[: len(output)] == [item["type"] for item in output], case["id"]
         assert all(item in sent and item in [*output, *done] for item in hosted), case["id"]
