@@ -1,4 +1,4 @@
-# The transports use a few private names of aiohttp and urllib3, which a minor release may change.
+# We use a few private names of aiohttp, urllib3 and uvicorn, which a minor release may change.
 name: Newest HTTP libraries
 
 on:
@@ -16,4 +16,4 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v6
-      - run: uv run --upgrade --prerelease allow pytest tests/transport
+      - run: uv run --upgrade --prerelease allow pytest tests/transport tests/gateway
