@@ -8,7 +8,7 @@ from collections.abc import Awaitable
 from contextlib import aclosing
 from time import monotonic, time
 
-from turnwire._client.run.transcript import estimate_tokens
+from turnwire._client.run.transcript import CHARACTERS_IN_A_TOKEN, estimate_tokens
 from turnwire._vocabulary.events import ReplyEnd
 from turnwire._vocabulary.messages import Message, SystemMessage
 from turnwire._vocabulary.reply import Usage
@@ -22,7 +22,6 @@ from turnwire.gateway._request import Request
 from turnwire.gateway._store.state import State
 
 _MINUTE, _DAY = 60.0, 24 * 3600
-_CHARACTERS_IN_A_TOKEN = 4
 _PROMPT_REFUSALS = 50
 
 
@@ -77,7 +76,7 @@ class Allowance:
             raise
         finally:
             if is_owed:
-                self.charge(caller, _estimate(request) + characters // _CHARACTERS_IN_A_TOKEN)
+                self.charge(caller, _estimate(request) + characters // CHARACTERS_IN_A_TOKEN)
 
     async def metered_summary(
         self, work: Awaitable[Summary], request: Request, caller: Caller

@@ -40,8 +40,9 @@ class Gateway:
     def runtime(self) -> Runtime:
         return self.shared.runtime
 
-    async def prepare(self, runtime: Runtime) -> None:
+    async def prepare(self) -> None:
         """Find now what would otherwise fail the first request."""
+        runtime = self.runtime
         try:
             await runtime.state.seal_key()
             await runtime.tokens.settle(runtime.state)

@@ -102,7 +102,7 @@ class Runtime:
                 most = self.settings["max_concurrent"]
                 slots.take(caller.name, most, own_limit, is_shared=is_shared)
                 try:
-                    if len(caller.limits) > 1 and context.method in ("POST", "WEBSOCKET"):
+                    if context.method in ("POST", "WEBSOCKET"):
                         await self._allowance.check(caller)
                 except BaseException:
                     slots.give_back(caller.name)

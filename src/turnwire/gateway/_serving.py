@@ -140,7 +140,7 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 async def _check_store(gateway: Gateway) -> None:
     try:
-        await gateway.prepare(gateway.runtime)
+        await gateway.prepare()
     finally:
         await gateway.runtime.state.close()
 

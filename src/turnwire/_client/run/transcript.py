@@ -26,7 +26,7 @@ from turnwire._vocabulary.parts import (
     ToolCall,
 )
 
-_CHARACTERS_IN_A_TOKEN = 4
+CHARACTERS_IN_A_TOKEN = 4
 _TOKENS_OF_AN_ATTACHMENT = 1000
 _LONGEST_ITEM = 2000
 
@@ -40,7 +40,7 @@ def estimate_tokens(messages: list[Message]) -> int:
     parts = (part for message in messages for part in getattr(message, "parts", ()))
     attachments = sum(isinstance(part, Image | Pdf) for part in parts)
     size = len(transcript(messages).encode(errors="replace"))
-    return size // _CHARACTERS_IN_A_TOKEN + attachments * _TOKENS_OF_AN_ATTACHMENT
+    return size // CHARACTERS_IN_A_TOKEN + attachments * _TOKENS_OF_AN_ATTACHMENT
 
 
 def _entry(message: Message) -> str:

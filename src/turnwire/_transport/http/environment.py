@@ -63,6 +63,14 @@ class Destination:
     def __str__(self) -> str:
         return f"{self.server} (through the proxy {self.proxy})" if self.proxy else str(self.server)
 
+    def tunnel_request(self) -> bytes:
+        return request_head(f"CONNECT {self.server}", {"host": self.server, **self.tunnel_headers})
+
+
+def request_head(line: str, headers: Mapping[str, object]) -> bytes:
+    fields = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    return f"{line} HTTP/1.1\r\n{fields}\r\n".encode()
+
 
 class Environment:
     """Reads each setting when a URL first needs it."""

@@ -16,7 +16,7 @@ from time import monotonic
 from typing import TypeAlias
 
 from turnwire._transport.http.compression import async_decoded
-from turnwire._transport.http.environment import Destination, Environment, Peer
+from turnwire._transport.http.environment import Destination, Environment, Peer, request_head
 from turnwire._transport.http.httptools_connection import Connection
 from turnwire._transport.http.interruption import call_in, on_cancel_in_loop, within
 from turnwire._transport.http.network_errors import Stage, network_error, tunnel_error
@@ -86,7 +86,7 @@ async def _reach(peer: Peer) -> socket.socket:
 async def _tunnel(outer: Connection, inner: Connection, destination: Destination) -> Connection:
     server = destination.server
     try:
-        outer.send(_head(f"CONNECT {server}", {"host": server, **destination.tunnel_headers}), b"")
+        outer.send(destination.tunnel_request(), b"")
         while not outer.status:
             if outer.failure is not None:
                 raise outer.failure
@@ -104,11 +104,6 @@ async def _tunnel(outer: Connection, inner: Connection, destination: Destination
         raise
     inner.connection_made(transport)
     return inner
-
-
-def _head(line: str, headers: Mapping[str, object]) -> bytes:
-    fields = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-    return f"{line} HTTP/1.1\r\n{fields}\r\n".encode()
 
 
 class _Exchange:
@@ -179,7 +174,7 @@ class _Exchange:
             if request.cancel is not None:
                 self._watch = ExitStack()
                 self._watch.enter_context(on_cancel_in_loop(request.cancel, self._interrupt))
-            connection.send(_head(f"{request.method} {target}", headers), request.body)
+            connection.send(request_head(f"{request.method} {target}", headers), request.body)
             while not connection.status and connection.failure is None:
                 await connection.wait(deadline)
         except BaseException:

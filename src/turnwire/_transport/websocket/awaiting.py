@@ -74,11 +74,7 @@ class AsyncSocket:
         self._writer, self._sock = writer, writer.get_extra_info("socket")
         keep_alive(self._sock)
         if to.proxy is not None and to.tls is not None and to.server.scheme == "https":
-            lines = [
-                f"{name}: {value}"
-                for name, value in {"host": to.server, **to.tunnel_headers}.items()
-            ]
-            writer.write("\r\n".join([f"CONNECT {to.server} HTTP/1.1", *lines, "", ""]).encode())
+            writer.write(to.tunnel_request())
             status = (await self._reader.readuntil(b"\r\n\r\n"))[9:12]
             if status != b"200":
                 raise tunnel_error(to, int(status) if status.isdigit() else NOT_HTTP)
