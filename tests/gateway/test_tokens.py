@@ -65,6 +65,16 @@ def test_a_token_uses_and_sees_only_its_models(start):
     assert [model["id"] for model in gateway.http.get("/models").json()["data"]] == ["small-1"]
 
 
+def test_the_gateway_wide_list_takes_patterns_as_a_tokens_does(start):
+    gateway = start(agent=lambda r: "ok", allow_models=["small-*", "big"])
+    gateway.ok(model="small-1")
+    assert gateway.post(model="big-1").json()["error"]["code"] == "model_not_found"
+    assert [model["id"] for model in gateway.http.get("/models").json()["data"]] == ["big"]
+    metrics = gateway.http.get(gateway.url.removesuffix("/v1") + "/metrics").text
+    assert 'model="small-*"' in metrics
+    assert "small-1" not in metrics
+
+
 def test_a_rate_allows_a_burst_and_holds_across_gateways(start, store):
     mine = secret()
     tokens = {"a": {"secrets": mine, "requests_per_minute": 12}, "b": TOKEN}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from hashlib import sha256
@@ -29,11 +29,18 @@ class Caller:
 
     def may_use(self, model: str) -> bool:
         allowed = self.limits.get("models")
-        return allowed is None or any(model == one or fnmatchcase(model, one) for one in allowed)
+        return allowed is None or entry_for(model, allowed) is not None
 
 
 def is_pattern(name: str) -> bool:
     return "*" in name or "?" in name
+
+
+def entry_for(model: str, names: Collection[str]) -> str | None:
+    """A name beats a pattern, and the first pattern that matches wins."""
+    if model in names:
+        return model
+    return next((name for name in names if is_pattern(name) and fnmatchcase(model, name)), None)
 
 
 class Tokens:

@@ -9,7 +9,7 @@ from typing import cast
 from turnwire._endpoints.from_wire import WireFault
 from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.options import Options
-from turnwire.gateway._access import Caller, is_pattern
+from turnwire.gateway._access import Caller, entry_for, is_pattern
 from turnwire.gateway._allowance import Allowance
 from turnwire.gateway._backends import Backend, Events
 from turnwire.gateway._backends.summary import Summary
@@ -52,14 +52,10 @@ class Handler:
 
     def label(self, model: str, caller: Caller) -> str:
         """Return the file's name or pattern for a model, or "", or fail if it may not be used."""
-        label = self._backend.label(model)
-        if (
-            label is None
-            or (self._models and model not in self._models)
-            or not caller.may_use(model)
-        ):
+        label = self._label(model, caller)
+        if label is None:
             raise no_such_model(model)
-        return label or (model if self._models else "")
+        return label
 
     def check_summarises(self, at: str) -> None:
         if not self._backend.takes.compaction:
@@ -76,13 +72,20 @@ class Handler:
         return await summary
 
     async def models(self, caller: Caller) -> list[str]:
-        names = list(self._models) or await self._backend.models()
-        return [
-            name for name in names if caller.may_use(name) and self._backend.label(name) is not None
-        ]
+        names = [name for name in self._models if not is_pattern(name)]
+        if not names or len(names) < len(self._models):
+            names += await self._backend.models()
+        return [name for name in dict.fromkeys(names) if self._label(name, caller) is not None]
 
     async def close(self) -> None:
         await self._backend.close()
+
+    def _label(self, model: str, caller: Caller) -> str | None:
+        routed = self._backend.label(model)
+        allowed = entry_for(model, self._models) if self._models else ""
+        if routed is None or allowed is None or not caller.may_use(model):
+            return None
+        return routed or allowed
 
 
 def no_such_model(name: str) -> Failure:

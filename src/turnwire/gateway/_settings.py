@@ -61,7 +61,7 @@ class Settings(TypedDict, total=False):
         upstream_server: The name of a server profile, as for `Client`.
         upstream_capabilities: The path of a file of model declarations, as for `Client`.
         upstream_timeout: Seconds to wait for an answer, or for a stream's next event.
-        allow_models: The only models that may be used. If it is empty, any may.
+        allow_models: Names or patterns of the only models to serve. If it is empty, any is served.
         allow_hosts: Hosts that images, files and MCP servers may be at.
         allow_hosted_tools: The types of the upstream's own tools that clients may use.
         allow_upstream_ids: Let clients name files, vector stores and containers of the upstream.

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeAlias, cast
 
 from turnwire._client.address import parse_address
 from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.spelling import hint
-from turnwire.gateway._access import is_pattern
+from turnwire.gateway._access import entry_for
 from turnwire.gateway._backends.replica import UNNAMED, Replica
 from turnwire.gateway._configuration import from_variable
 from turnwire.gateway._settings import ModelRoute, Settings, UpstreamSettings
@@ -38,14 +37,10 @@ class Catalogue:
                 "There are several upstreams, and no [gateway.models] says which serves what. "
                 f'Add a line such as "*" = [{{ upstream = "{next(iter(described))}" }}].'
             )
-        self._patterns = [name for name in self.models if is_pattern(name)]
         self._any = [Destination(replicas, None) for replicas in self.upstreams.values()]
 
     def label(self, model: str) -> str | None:
-        """A name beats a pattern, and the first pattern that matches wins."""
-        if not self.models or model in self.models:
-            return model if self.models else ""
-        return next((pattern for pattern in self._patterns if fnmatchcase(model, pattern)), None)
+        return entry_for(model, self.models) if self.models else ""
 
     def destinations(self, model: str) -> list[Destination]:
         return self.models[self.label(model) or ""] if self.models else self._any
