@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from urllib.parse import quote, urlsplit
 
 from turnwire._vocabulary.errors import ConfigError
@@ -13,6 +13,7 @@ from turnwire._vocabulary.parts import Endpoint, Origin
 OPENAI_URL = "https://api.openai.com/v1"
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_origin = lru_cache(256)(Origin)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Address:
         return self.url(endpoint_path) + (f"?{query}" if query else "")
 
     def origin(self, endpoint: Endpoint) -> Origin:
-        return Origin(endpoint, self.host, self.path)
+        return _origin(endpoint, self.host, self.path)
 
     def is_same_server(self, other: Address) -> bool:
         return (self.scheme, self.host) == (other.scheme, other.host)

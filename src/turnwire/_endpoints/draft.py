@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Literal
 
 from turnwire._endpoints.corrections.arguments import correct_arguments, is_repeat
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from turnwire._vocabulary.reply import WireResponse
 
 NO_USAGE = Usage()
+_RANK = attrgetter("rank")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _DELTAS: dict[type[Part], type[TextDelta | RefusalDelta | ArgumentsDelta]] = {
     Refusal: RefusalDelta,
@@ -82,11 +84,12 @@ class OpenPart:
         if isinstance(part, ToolCall):
             return replace(part, arguments="".join(self.pieces))
         if isinstance(part, Reasoning):
-            summary = tuple("".join(pieces) for pieces in self.summary.values())
-            return Reasoning(
-                text="".join(self.pieces), summary=summary, item=part.item, origin=part.origin
-            )
+            text, summary = "".join(self.pieces), self.paragraphs()
+            return Reasoning(text=text, summary=summary, item=part.item, origin=part.origin)
         return part
+
+    def paragraphs(self) -> tuple[str, ...]:
+        return tuple(map("".join, self.summary.values()))
 
     def flush(self) -> None:
         if self._half and not isinstance(self.part, Reasoning):
@@ -165,10 +168,9 @@ class Draft:
         opened.flush()
         opened.part = opened.so_far() if part is None else part
         if isinstance(opened, _OpenCall) and isinstance(call := opened.part, ToolCall):
-            named = (s for s in self._tools if (s.name, s.namespace) == (call.name, call.namespace))
             if opened.is_held:
                 call = replace(call, arguments=mend_surrogates(call.arguments))
-            opened.part = call = correct_arguments(call, next(named, None), self.notices)
+            opened.part = call = correct_arguments(call, self._tools, self.notices)
             if opened.is_held:
                 opened.out.append(ArgumentsDelta(call.arguments, index=opened.index))
         opened.is_ended = True
@@ -212,6 +214,10 @@ class Draft:
             for part in parts
         )
 
+    @property
+    def thoughts(self) -> list[Reasoning]:
+        return [opened.part for opened in self._parts if isinstance(opened.part, Reasoning)]
+
     def message(self) -> AssistantMessage:
         if self._settled is not None:
             return self._settled
@@ -224,9 +230,9 @@ class Draft:
         return AssistantMessage(*parts, stop_reason=stop_reason)
 
     def _in_order(self) -> list[OpenPart]:
+        ranked = sorted(self._parts, key=_RANK)
+        if ranked == self._parts:
+            return ranked
         # Whatever their ranks, texts stay in the order in which their deltas were handed out.
         texts = (opened for opened in self._parts if isinstance(opened.part, Text))
-        return [
-            next(texts) if isinstance(opened.part, Text) else opened
-            for opened in sorted(self._parts, key=lambda opened: opened.rank)
-        ]
+        return [next(texts) if isinstance(opened.part, Text) else opened for opened in ranked]

@@ -24,7 +24,7 @@ _Gated: TypeAlias = Literal[
     "chat_params",
     "prompt_cache_key",
 ]
-_LOOKED_AT = frozenset({*get_args(_Gated), "tools"})
+_LOOKED_AT = {"responses": {*get_args(_Gated)}, "chat": {*get_args(_Gated), "tools"}}
 _SAMPLING: tuple[_Gated, ...] = ("temperature", "top_p", "top_logprobs")
 _PENALTIES: tuple[_Gated, ...] = ("presence_penalty", "frequency_penalty")
 _DECLARE = "Unset it, or correct the model's facts with capabilities=."
@@ -33,7 +33,7 @@ _USE_RESPONSES = 'Use endpoint="responses" if the server offers it.'
 
 def gate(options: Options, route: Route, notices: Notices) -> Options:
     """Return the options that may be sent."""
-    if options.keys().isdisjoint(_LOOKED_AT):
+    if _LOOKED_AT[route.endpoint].isdisjoint(options):
         return options
     kept = options.copy()
     model, facts = repr(route.model), route.facts

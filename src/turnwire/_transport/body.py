@@ -13,7 +13,7 @@ _SSE_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _UNDECIDED = {start[:end] for start in (*_SSE_STARTS, BOM_UTF8) for end in range(len(start))}
 _ESCAPES = b"\\/bfnrtu"
 _NEVER_SYNTAX = bytes(set(range(256)) - set(b'[]{}"' + _ESCAPES))
-_BLOCK = 64 * 1024
+_SMALL, _BLOCK = 8 * 1024, 64 * 1024
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
@@ -90,6 +90,9 @@ class Body:
 
 def nests_deeper(data: bytes, limit: int) -> bool:
     if len(data) <= limit:
+        return False
+    # On an event of the usual size, `replace` counts several times faster than `count`.
+    if len(data) <= _SMALL and len(data) - len(data.replace(b"{", b"").replace(b"[", b"")) <= limit:
         return False
     syntax = data.translate(None, _NEVER_SYNTAX)  # much shorter, for all the passes that follow
     if syntax.count(b"{") + syntax.count(b"[") <= limit:

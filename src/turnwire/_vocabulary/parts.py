@@ -196,6 +196,8 @@ def written_args(call: ToolCall) -> dict[str, object]:
 
 
 def is_same_place(one: Origin, other: Origin) -> bool:
+    if one is other:
+        return True
     if one.endpoint != other.endpoint:
         return False
     if one.host != other.host or one.host == ANY_HOST:

@@ -72,17 +72,19 @@ class SocketAttempt(Attempt):
         self.line.items = [*items_of(self.reader.plan), *output_items(reply.message)]
 
     def _read(self, chunk: bytes) -> None:
+        self._deadline = None
+        reader, body, events = self.reader, self._body, self.reader.draft.events
         for data in chunk.split(SEPARATOR):
-            self._deadline = None
-            self._body.check(data)
-            is_first = not (self.reader.has_emitted or self.reader.draft.events)
+            if len(data) > body.harmless_bytes:
+                body.check(data)
+            is_first = not (events or reader.has_emitted)
             try:
-                self.reader.read_event(data)
+                reader.read_event(data)
             except ReportedFailure:
                 if is_first:  # Over HTTP this is a status, and no event.
-                    self.reader.draft.events.clear()
+                    events.clear()
                 raise
-            if self.reader.endpoint.is_over:
+            if reader.endpoint.is_over:
                 self.is_reading = False
                 break
 

@@ -194,34 +194,37 @@ class ToolLoop(Generic[T]):
         options = yield Callback(
             partial(self._rules.before_turn, state), self._cancel, self._observer
         )
-        if not isinstance(options, Mapping | None):
+        if options is None:
+            return {}
+        if not isinstance(options, Mapping):
             raise ConfigError(
                 f"before_turn returned a {type(options).__name__}. Return a dict of options for "
                 "this call, or None."
             )
         try:
-            merge_options({}, cast("Options", options or {}))
+            merge_options({}, cast("Options", options))
         except (TypeError, ConfigError) as error:
             raise ConfigError(f"In what before_turn returned: {error}") from None
-        return cast("Options", options or {})
+        return cast("Options", options)
 
     def _question(self, steering: Options) -> CallInput:
         options = self._options
         question = ask(self._conversation, {})
-        last = next((m for m in reversed(question.messages) if not isinstance(m, Compaction)), None)
-        has_answered = (self._reply is not None and self._reply.tool_calls) or isinstance(
-            last, ToolResult
-        )
         is_forced = self._bound.get("tool_choice") not in (None, "auto", "none")
-        if self._runs_tools and has_answered and is_forced:
+        if is_forced and self._runs_tools and self._has_answered(question):
             options = {**options, "tool_choice": None}  # or the model could never stop
         options = {**question.options, **options}
-        options |= {**steering, **merge_options(_named_in(options, steering), steering)}
+        if steering:
+            options |= {**steering, **merge_options(_named_in(options, steering), steering)}
         if self._wants_schema:
             options |= {"tools": None, "tool_choice": None, "parallel_tool_calls": None}
         return with_output(
             structs.replace(question, options=options, memo=self._memo), self._output
         )
+
+    def _has_answered(self, question: CallInput) -> bool:
+        last = next((m for m in reversed(question.messages) if not isinstance(m, Compaction)), None)
+        return bool(self._reply and self._reply.tool_calls) or isinstance(last, ToolResult)
 
     def _conclude(self, reply: Reply, ledger: Ledger) -> Result[T] | None:
         """Return the result for a final reply, or ask the model for a valid one."""

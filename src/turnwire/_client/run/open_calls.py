@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 
 from turnwire._vocabulary.compaction import Compaction, compaction_in
 from turnwire._vocabulary.conversation import Conversation
@@ -34,7 +34,7 @@ class OpenCalls:
         self.calls = _calls_of(reply)
         self.has_moved_on = self.is_followed = False
         self._conversation = conversation
-        self._answered: Counter[str | None] = Counter()
+        self._answered: defaultdict[str | None, int] = defaultdict(int)
         self._last: Message | None = None
         self._slot = self._seen = 0
         self._ranks = []

@@ -7,8 +7,9 @@ its exception in. It decides nothing, so the sync and the async driver cannot di
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
+
+from msgspec import Struct
 
 from turnwire._client.call.call import Call
 from turnwire._client.observer import LOG_ONLY, Observer
@@ -20,28 +21,24 @@ from turnwire._vocabulary.reply import Reply
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
-class CallModel:
+class CallModel(Struct, frozen=True):
     """Make the call. Its deltas reach the caller if it streams to them, but not its last events."""
 
     call: Call
 
 
-@dataclass(frozen=True, slots=True)
-class RunTools:
+class RunTools(Struct, frozen=True):
     """Start these, and return once any tool that was started has ended, or at a cancel."""
 
     runs: list[ToolRun]
     cancel: CancelToken | None
 
 
-@dataclass(frozen=True, slots=True)
-class StopTools:
+class StopTools(Struct, frozen=True):
     """Cancel the tools that are running, and wait for those that can be waited for."""
 
 
-@dataclass(frozen=True, slots=True)
-class Callback:
+class Callback(Struct, frozen=True):
     """Call a user's function, which may be async, and send back its value."""
 
     function: Callable[[], object]
@@ -49,8 +46,7 @@ class Callback:
     observer: Observer = LOG_ONLY
 
 
-@dataclass(frozen=True, slots=True)
-class Emit:
+class Emit(Struct, frozen=True):
     event: Event
 
 

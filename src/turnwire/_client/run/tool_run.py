@@ -49,7 +49,6 @@ class ToolRun:
         self.position = position
         self.call = call
         self.timeout = tool.timeout
-        self.is_async = inspect.iscoroutinefunction(function)
         self.result: ToolResult | None = None
         self.error: BaseException | None = None
         self.last_words = INTERRUPTED
@@ -59,6 +58,10 @@ class ToolRun:
         self._tool = tool
         self._function = function
         self._parent = parent
+
+    @property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self._function)
 
     def begin(self) -> bool:
         """Whether the function may be called, which must then happen at once."""

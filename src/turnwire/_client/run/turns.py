@@ -13,6 +13,7 @@ from turnwire._client.run.ledger import Ledger
 from turnwire._client.run.steps import Emit, Steps, call_model
 from turnwire._client.run.transcript import estimate_tokens
 from turnwire._client.target import Target
+from turnwire._endpoints.draft import NO_USAGE
 from turnwire._vocabulary.compaction import compaction_in
 from turnwire._vocabulary.errors import ConfigError, ContextOverflowError, TurnwireError
 from turnwire._vocabulary.events import Compacted
@@ -75,7 +76,7 @@ class Turns:
                     raise
                 question, may_compact = ask(), False
             else:
-                self.usage += reply.usage + call.wasted
+                self.usage += reply.usage if call.wasted is NO_USAGE else reply.usage + call.wasted
                 self._counted = reply
                 return question, call, reply
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from turnwire._endpoints.corrections.report import report
@@ -28,14 +28,15 @@ def is_repeat(pieces: list[str], piece: str, notices: Notices) -> bool:
     return True
 
 
-def correct_arguments(call: ToolCall, spec: ToolSpec | None, notices: Notices) -> ToolCall:
+def correct_arguments(call: ToolCall, tools: Sequence[ToolSpec], notices: Notices) -> ToolCall:
     """Decode once what is JSON inside a string, where a string is invalid."""
     if call.kind == "custom" or not _ENCODED.search(call.arguments):
         return call
     text, value = call.arguments, _parsed(call.arguments)
     if isinstance(value, str) and is_json_object(value):
         text, value = value, _parsed(value)
-    schema = spec.parameters if spec else None
+    named = (spec for spec in tools if (spec.name, spec.namespace) == (call.name, call.namespace))
+    schema = next((spec.parameters for spec in named), None)
     if (
         schema
         and isinstance(value, dict)

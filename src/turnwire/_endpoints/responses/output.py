@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from turnwire._endpoints.corrections.messages import Echo
 from turnwire._endpoints.draft import Draft
-from turnwire._endpoints.responses.output_item import CALL_TYPES, OutputItem, identify
+from turnwire._endpoints.responses.output_item import CALL_TYPES, Identity, OutputItem, identify
 
 
 class Output:
@@ -45,7 +45,7 @@ class Output:
         item.begin(raw)
 
     def done(self, raw: Raw, index: int | None) -> None:
-        type, ids, _ = identify(raw)
+        type, ids, _ = identity = identify(raw)
         item = self._find(type, index, ids)
         if item is not None and item.is_done:
             if item.ids.issuperset(ids) and (ids or index is not None):
@@ -55,24 +55,27 @@ class Output:
             return  # the same call again, under another index
         if item is None and (waiting := self._first_open(type)):
             item = waiting if index is None or waiting.index is None else None
-        self._finish(item or self._open(type, index, ids), raw)
+        self._finish(item or self._open(type, index, ids), raw, identity)
 
     def complete(self, final: list[Raw]) -> None:
         """End every item. The final output only supplies those that never had their own end."""
+        if len(final) <= len(self._items) and all(item.is_whole for item in self._items):
+            return
         if len(final) > sum(item.is_done for item in self._items):
             for position, (raw, item) in enumerate(zip(final, self._align(final), strict=True)):
-                item = item or self._open(identify(raw)[0], position, [])
+                identity = identify(raw)
+                item = item or self._open(identity[0], position, [])
                 item.move_to(position)
                 if not item.is_done:
-                    self._finish(item, raw)
+                    self._finish(item, raw, identity)
         for raw in final if any(item.is_empty_call for item in self._items) else ():
-            type, _, call_id = identify(raw)
+            type, _, call_id = identity = identify(raw)
             if (
                 (item := self._by_id.get(call_id or ""))
                 and item.is_empty_call
                 and item.type == type
             ):
-                self._finish(item, raw)
+                self._finish(item, raw, identity)
         for item in self._items:
             if not item.is_done:
                 item.finish(None)
@@ -125,12 +128,15 @@ class Output:
 
     def _find(self, type: str, index: int | None, ids: list[str]) -> OutputItem | None:
         at_index = None if index is None else self._by_index.get(index)
-        named = [item for id in ids if (item := self._by_id.get(id)) and item.type == type]
-        # Servers that give every item the same index are told apart by their ids.
-        exact = next((item for item in named if item.index == index), None)
-        if exact is None and at_index is not None and at_index.type == type:
-            return at_index
-        return exact or next((item for item in named if index is None or not item.is_done), None)
+        named = None
+        for id in ids:
+            if (item := self._by_id.get(id)) and item.type == type:
+                # Servers that give every item the same index are told apart by their ids.
+                if item.index == index:
+                    return item
+                if named is None and (index is None or not item.is_done):
+                    named = item
+        return at_index if at_index is not None and at_index.type == type else named
 
     def _first_open(self, type: str) -> OutputItem | None:
         items = self._by_type[type]
@@ -152,11 +158,12 @@ class Output:
     def _name(self, item: OutputItem, ids: list[str]) -> None:
         if ids and ids[0] in self._texts and not (item.text or item.echo or item.is_done):
             item.echo = Echo(self._texts[ids[0]])
-        item.ids.update(ids)
-        self._by_id.update(dict.fromkeys(ids, item))
+        for id in ids:
+            item.ids.add(id)
+            self._by_id[id] = item
 
-    def _finish(self, item: OutputItem, raw: Raw) -> None:
-        type, ids, call_id = identify(raw)
+    def _finish(self, item: OutputItem, raw: Raw, identity: Identity) -> None:
+        type, ids, call_id = identity
         self._name(item, ids)
         if call_id and type.endswith("_output"):
             self._answered.add(call_id)

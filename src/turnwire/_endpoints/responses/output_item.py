@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Raw
 
@@ -22,6 +22,9 @@ from turnwire._vocabulary.reply import Logprob
 from turnwire_schemas.responses import read
 
 CALL_TYPES = ("function_call", "custom_tool_call")
+
+Identity: TypeAlias = tuple[str, list[str], str | None]
+"""An item's type, the ids that it goes by, and its call id."""
 
 
 class OutputItem:
@@ -128,6 +131,13 @@ class OutputItem:
                 self._draft.end(opened)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether no later item can change it."""
+        if self._main is None:
+            return self.is_done and self.type not in CALL_TYPES
+        return self.is_done and self._main.is_ended
+
+    @property
     def is_empty_call(self) -> bool:
         return self.type in CALL_TYPES and not (self._main and self._main.is_ended)
 
@@ -199,28 +209,29 @@ class OutputItem:
         if raw is None:
             return self._draft.end(opened)
         item = decode(raw, read.ReasoningItem)
-        summary = tuple(mend_surrogates(entry.text) for entry in item.summary or () if entry.text)
-        text = mend_surrogates("".join(entry.text or "" for entry in item.content or ()))
+        summary = tuple([mend_surrogates(entry.text) for entry in item.summary or () if entry.text])
+        text = mend_surrogates("".join([entry.text or "" for entry in item.content or ()]))
         if not opened.summary:
             for section, paragraph in enumerate(summary):
                 self.think(paragraph, "summary", section)
-        if not opened.pieces:
+        if text and not opened.pieces:
             self.think(text, "raw", 0)
-        streamed = opened.so_far()
-        assert isinstance(streamed, Reasoning)
-        text, summary = text or streamed.text, summary or streamed.summary
         final = Reasoning(
-            text=text, summary=summary, item=parse_object(raw), origin=streamed.origin
+            text=text or "".join(opened.pieces),
+            summary=summary or opened.paragraphs(),
+            item=parse_object(raw),
+            origin=self._draft.origin,
         )
         return self._draft.end(opened, final)
 
     def _finish_call(self, raw: Raw | None) -> None:
         first = self._announced or _read_call(Raw(b"{}"), self.type)
         last = _read_call(raw, self.type) if raw else replace(first, arguments="")
-        call = replace(
-            last,
-            id=last.id or first.id,
-            name=last.name or first.name,
+        call = ToolCall(
+            last.id or first.id,
+            last.name or first.name,
+            last.arguments,
+            kind=last.kind,
             namespace=last.namespace or first.namespace,
             caller=last.caller or first.caller,
             is_async=last.is_async or first.is_async,
@@ -273,8 +284,7 @@ _CONTENT: dict[str, type[read.OutputTextContent | read.RefusalContent]] = {
 }
 
 
-def identify(raw: Raw) -> tuple[str, list[str], str | None]:
-    """Return an item's type, the ids that it goes by, and its call id."""
+def identify(raw: Raw) -> Identity:
     # A call has all three fields, so its type reads them from any item.
     item = decode_optional(raw, read.FunctionToolCall)
     if item is None:

@@ -15,7 +15,6 @@ from turnwire._vocabulary.codec.wire import decode, is_object, read_wire
 from turnwire._vocabulary.errors import ProtocolError
 from turnwire._vocabulary.messages import StopReason
 from turnwire._vocabulary.options import extra_params
-from turnwire._vocabulary.parts import Reasoning
 from turnwire_schemas.responses import read
 
 _TEXT_DELTA = "response.output_text.delta"
@@ -83,8 +82,7 @@ class ResponsesReader:
         if stopped is StopReason.TOOL_USE and self._output.has_unfinished_call:
             raise ProtocolError("The server began a tool call, and never sent its arguments.")
         draft.stop_reason = stopped
-        thoughts = [part for part in draft.message().parts if isinstance(part, Reasoning)]
-        if thoughts and all(map(reasoning_obstacle, thoughts)):
+        if (thoughts := draft.thoughts) and all(map(reasoning_obstacle, thoughts)):
             draft.notices.add(
                 "reasoning_not_replayable",
                 "The reply's reasoning cannot be carried on",

@@ -38,7 +38,7 @@ class BlockingSocket:
                 if self._sock is None:
                     self._sock = connect_socket(destination, request, deadline, call)
                     self._framing = Framing(destination, request.headers, self._most_bytes)
-                else:
+                elif request.cancel is not None:
                     call.enter_context(
                         sockets.shut_down_on_cancel(request.cancel, self._sock.fileno())
                     )

@@ -57,6 +57,8 @@ def is_json_object(text: str) -> bool:
 
 def mend_surrogates(text: str) -> str:
     """Join the halves of surrogate pairs, and turn lone ones into U+FFFD."""
+    if text.isascii():
+        return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 

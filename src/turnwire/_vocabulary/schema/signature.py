@@ -53,13 +53,14 @@ class Signature:
     def bind(self, written: JsonObject, *, keep_nulls: bool) -> Callable[[], object]:
         """Validate what a model wrote, or raise `ValueError`."""
         # Null means absent, except where the parameter has no default to fall back on.
-        kept = {entry.name for entry in self._parameters if entry.default is entry.empty}
-        kept |= nullable_properties(self.arguments.schema) if keep_nulls else set()
-        given = {key: value for key, value in written.items() if value is not None or key in kept}
-        values = self.arguments.validate(dump_json(given))
-        positional, keywords = [], {}
-        for entry, (field, value) in zip(self._parameters, values, strict=True):
-            if field not in values.model_fields_set and not isinstance(entry.default, FieldInfo):
+        if None in written.values():
+            kept = {entry.name for entry in self._parameters if entry.default is entry.empty}
+            kept |= nullable_properties(self.arguments.schema) if keep_nulls else set()
+            written = {k: value for k, value in written.items() if value is not None or k in kept}
+        values = self.arguments.validate(dump_json(written))
+        given, positional, keywords = values.model_fields_set, [], {}
+        for entry, (field, value) in zip(self._parameters, vars(values).items(), strict=True):
+            if field not in given and not isinstance(entry.default, FieldInfo):
                 value = value if entry.default is entry.empty else entry.default
             if entry.kind is entry.POSITIONAL_ONLY:
                 positional.append(value)
