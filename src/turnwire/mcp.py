@@ -15,9 +15,8 @@ from functools import partial
 from turnwire._endpoints.history.repair import stable_id
 from turnwire._vocabulary.attachments import attach
 from turnwire._vocabulary.codec.json_text import dump_json
-from turnwire._vocabulary.errors import ConfigError, ToolDefinitionError, ToolError
+from turnwire._vocabulary.errors import ConfigError, ToolDefinitionError, ToolError, wrong_type
 from turnwire._vocabulary.extras import require
-from turnwire._vocabulary.messages import text_of
 from turnwire._vocabulary.parts import Part, Text
 from turnwire._vocabulary.spelling import hint
 from turnwire._vocabulary.tools import Tool
@@ -46,6 +45,8 @@ async def list_tools(
         needs_approval: For all of them, or for those with these names.
         timeout: Seconds after which the model gets a failed result.
     """
+    if not isinstance(session, mcp.Client | mcp.ClientSession):
+        raise wrong_type("session", "a connected mcp.Client or mcp.ClientSession", session)
     connection = session.session if isinstance(session, mcp.Client) else session
     listed: dict[str, types.Tool] = {}
     cursors: set[str | None] = {None}
@@ -108,6 +109,11 @@ def _caller(
             raise  # no later call could work, so this ends the run
         except mcp.MCPError as error:
             raise ToolError(str(error)) from error
+        except RuntimeError as error:
+            # `mcp` has no class for a result that fails its schema, but names the tool only then.
+            if f"tool {name}".lower() not in str(error).lower():
+                raise
+            raise ToolError(f"The tool ran, but its result is not valid: {error}") from error
         parts = [_as_part(block) for block in result.content]
         if result.structured_content is not None and not _is_told(result.structured_content, parts):
             parts.insert(0, Text(dump_json(result.structured_content).decode()))
@@ -136,11 +142,19 @@ async def _call_in(
 
 def _is_told(structured: object, parts: list[Part]) -> bool:
     """Most servers repeat the value as text, and some wrap a bare one as "result"."""
-    text = text_of(parts)
-    if isinstance(structured, dict) and structured.keys() == {"result"}:
-        return bool(text)
+    texts = [part.text for part in parts if isinstance(part, Text)]
+    if _says("".join(texts), structured):
+        return True
+    if not (texts and isinstance(structured, dict) and structured.keys() == {"result"}):
+        return False
+    value = structured["result"]
+    is_block_each = isinstance(value, list) and len(value) == len(texts)
+    return _says("".join(texts), value) or (is_block_each and all(map(_says, texts, value)))
+
+
+def _says(text: str, value: object) -> bool:
     with suppress(ValueError, RecursionError):
-        return bool(json.loads(text) == structured)
+        return bool(text == value or json.loads(text) == value)
     return False
 
 

@@ -10,6 +10,7 @@ from tests.support.canned import sse
 from tests.support.shared import shared_file
 from tests.support.ways import REASONER, codes, explain
 from turnwire import (
+    APIError,
     AsyncClient,
     CallCancelledError,
     CallTimeoutError,
@@ -142,3 +143,15 @@ def test_a_fallback_with_no_jobs_makes_an_ordinary_call(server):
     other = Client(model="m", base_url=server.url)
     client = Client(model=REASONER, base_url=server.url, max_retries=0, fallback=other)
     assert client.send("Go", background=True).endpoint == "chat"
+
+
+def test_reasoning_that_a_job_refused_is_not_sent_again(server):
+    refusal = Fail("", code="invalid_encrypted_content", form="response", after=1)
+    server.add(Turn("Hi", reasoning="Hm."), refusal, "Fine.")
+    client = Client(model=REASONER, base_url=server.url)
+    conversation = client.run("a").conversation
+    conversation.add("b")
+    with pytest.raises(APIError):
+        client.send(conversation, background=True)
+    assert submissions(server) == 2
+    assert codes(client.send(conversation, background=True)) == ["reasoning_dropped"]

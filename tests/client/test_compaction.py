@@ -295,3 +295,46 @@ def test_wire_parameters_that_shape_a_reply_do_not_shape_a_summary(server):
     theirs = {"chat_params": {"stop": ["."], "seed": 1}, "extra_body": {"max_tokens": 5}}
     Client(model="m", base_url=server.url, **theirs).compact(talk())
     assert server.requests[0].body.keys() == {"model", "messages", "seed"}
+
+
+@pytest.mark.parametrize("compact_at", [900, 10**6])
+@pytest.mark.parametrize("drops", [False, True])
+def test_the_messages_that_a_servers_own_compaction_keeps_do_not_pile_up(compact_at, drops):
+    with FakeServer(respond=lambda request: "Yes.", context_window=1500) as server:
+        client, conversation = Client(model=REASONER, base_url=server.url), Conversation()
+        for n in range(20):
+            conversation.add(f"Fact{n} " + "word " * 200)
+            assert client.run(conversation, compact_at=compact_at).text == "Yes."
+            if drops:
+                conversation.drop_compacted()
+    taken = [request for request in server.requests if request.status == 200]
+    summarised = "".join(str(r.body) for r in taken if "<transcript>" in str(r.body))
+    assert any(request.path.endswith("/compact") for request in taken)
+    assert all(f"Fact{n} " in summarised + str(taken[-1].body) for n in range(20))
+
+
+def test_compacting_again_summarises_what_the_server_kept(server):
+    server.add("Sealed.", "The gist.")
+    client = Client(model=REASONER, base_url=server.url)
+    conversation = Conversation(["word " * 2000, AssistantMessage("Yes.")])
+    for _ in range(3):
+        client.compact(conversation)
+    assert [message.summary for message in conversation.messages[2:]] == ["", "The gist."]
+
+
+def test_an_outage_right_after_a_compaction_does_not_overflow_the_fallback(server):
+    server.add("Sealed.", *[Reject(503)] * 10)
+    history = ["Go", *[AssistantMessage("word " * 400), "On."] * 6]
+    with FakeServer(respond=lambda request: "Done.", context_window=2000) as spare:
+        other = Client(model="m", base_url=spare.url)
+        client = Client(model=REASONER, base_url=server.url, max_retries=0, fallback=other)
+        assert client.run(Conversation(history), compact_at=1000).text == "Done."
+    assert server.requests[0].path.endswith("/compact")
+
+
+def test_the_fake_server_takes_a_compaction_without_the_reasoning_before_it(server):
+    server.add(Turn("Hi", reasoning="Hm.", items=[ITEM]), "Again.")
+    client = Client(model=REASONER, base_url=server.url)
+    conversation = client.run("a").conversation
+    conversation.add("b")
+    assert not client.run(conversation).notices

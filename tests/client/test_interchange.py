@@ -16,8 +16,11 @@ from turnwire import (
     Conversation,
     ConversionError,
     Image,
+    StopReason,
+    SystemMessage,
     Tool,
     ToolCall,
+    ToolError,
     ToolResult,
     UserMessage,
     from_openai,
@@ -161,10 +164,10 @@ def test_a_plain_message_stays_with_the_reasoning_before_it():
     assert (reply.parts[0].item, reply.text) == (thought, "Hi")
 
 
-def one_tool(text, structured=None):
+def one_tool(text, structured=None, **fields):
     async def page(context, params):
         return types.ListToolsResult(
-            tools=[types.Tool(name="a.b", input_schema={"type": "object"})]
+            tools=[types.Tool(name="a.b", input_schema={"type": "object"}, **fields)]
         )
 
     async def call(context, params):
@@ -195,3 +198,107 @@ async def test_a_sync_client_in_a_thread_gets_an_mcp_tools_value_once(server, te
             with pytest.raises(ConfigError, match="blocked"):
                 client.run("Go", tools=tools)
     assert str(server.requests[1].body["messages"][-1]["content"]).count("4711") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stop_reason"),
+    [('{"days": 3', "tool_use"), ("[]", "tool_use"), ("", "max_tokens"), ("{}", "refusal")],
+)
+def test_a_call_that_must_not_run_does_not_run_after_a_round_trip(side, arguments, stop_reason):
+    ran = []
+    purge = Tool.from_schema("purge", {"type": "object"}, ran.append)
+    reply = AssistantMessage(
+        ToolCall("c1", "purge", arguments), stop_reason=StopReason(stop_reason)
+    )
+    side.server.add("Done.")
+    side.run(from_openai(to_openai(Conversation(["Go", reply]), side.endpoint)), tools=[purge])
+    assert not ran
+    assert side.results()[0][1].startswith("Error")
+
+
+@pytest.mark.parametrize("status", ["incomplete", "in_progress", "completed"])
+def test_only_a_finished_call_of_an_imported_history_runs(side, status):
+    ran = []
+    call = {
+        "type": "function_call",
+        "call_id": "c",
+        "name": "go",
+        "arguments": "",
+        "status": status,
+    }
+    side.server.add("Done.")
+    talk = from_openai([{"role": "user", "content": "Go"}, call])
+    side.run(talk, tools=[Tool.from_schema("go", {"type": "object"}, ran.append)])
+    assert len(ran) == (status == "completed")
+
+
+SAID = {"type": "message", "role": "assistant", "content": "So far."}
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        SAID,
+        SAID | {"status": "incomplete"},
+        SAID | {"phase": "commentary"},
+        {"role": "assistant", "content": None, "refusal": "No."},
+        {"type": "reasoning", "summary": [], "encrypted_content": "e"},
+        {"type": "web_search_call", "id": "ws", "status": "completed"},
+    ],
+)
+def test_a_checkpointed_run_takes_only_a_whole_imported_answer_for_its_own(server, last):
+    server.add("The answer.")
+    talk = from_openai([{"role": "user", "content": "Go"}, last])
+    result = Client(model="m", base_url=server.url).run(talk, checkpoint=lambda snapshot: None)
+    assert result.text == ("So far." if last is SAID else "The answer.")
+
+
+@pytest.mark.parametrize("endpoint", list(MODELS))
+def test_an_open_call_is_exported_open_whatever_follows_it_but_the_user(endpoint):
+    reply = AssistantMessage(CALL, ToolCall("c2", "pay", "{}"))
+    picture = ToolResult("c1", Image("https://example.com/a.png"))
+    for last, is_open in ((SystemMessage("It is 9:00."), True), (UserMessage("No!"), False)):
+        entries = to_openai(Conversation(["Go", reply, picture, last]), endpoint)
+        assert str(entries).count("'c2'") == (1 if is_open else 2)
+
+
+def test_a_paused_call_in_a_namespace_runs_after_a_trip_through_chat(side):
+    paid = []
+    pay = Tool.from_schema("pay", {"type": "object"}, paid.append, namespace="crm")
+    talk = Conversation(["Go", AssistantMessage(ToolCall("c1", "pay", "{}", namespace="crm"))])
+    side.server.add("Done.")
+    side.run(from_openai(to_openai(talk, "chat")), tools=[pay])
+    assert paid == [{}]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("text", ["One row.", "4711", "[4711]"])
+async def test_a_bare_mcp_value_reaches_the_model_once(text):
+    async with one_tool(text, {"result": [4711]}) as session:
+        [found] = await list_tools(session)
+        assert str(await found({})).count("4711") == 1
+
+
+@pytest.mark.anyio
+async def test_an_mcp_result_that_fails_its_schema_is_a_failed_result():
+    async with one_tool("Done.", output_schema={"type": "object"}) as session:
+        [found] = await list_tools(session)
+        with pytest.raises(ToolError, match="The tool ran"):
+            await found({})
+    with pytest.raises(RuntimeError, match="context manager"):
+        await found({})
+
+
+@pytest.mark.parametrize(
+    ("field", "good", "bad"),
+    [
+        ({"type": "array", "items": [{"type": "string"}]}, ["a"], [1]),
+        ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, 1, 0),
+    ],
+)
+def test_a_schema_of_an_older_draft_is_read_as_one(side, field, good, bad):
+    got = []
+    old = Tool.from_schema("old", {"type": "object", "properties": {"a": field}}, got.append)
+    side.server.add(Turn(calls=[Call("old", {"a": good}), Call("old", {"a": bad})]), "Done.")
+    side.run("Go", tools=[old])
+    assert got == [{"a": good}]

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import pytest
 from pydantic import BaseModel
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 from tests.support import canned
 from tests.support.ways import REASONER, codes, weather
 from turnwire import (
+    AssistantMessage,
     AsyncClient,
     CancelToken,
     Client,
@@ -21,6 +23,7 @@ from turnwire import (
     Logprob,
     OutputInvalidError,
     ServerError,
+    SystemMessage,
     TextDelta,
     Tool,
     ToolResult,
@@ -297,3 +300,93 @@ def test_a_runs_usage_includes_the_attempts_that_failed(server):
     with pytest.raises(ServerError) as caught:
         client.run("Go")
     assert caught.value.usage.total_tokens == 4500
+
+
+def obeying(*answers):
+    """A model that calls the tool only when it is forced to."""
+    rest = iter(answers)
+    return lambda request: Call("charge") if request.body.get("tool_choice") else next(rest)
+
+
+@pytest.mark.parametrize("endpoint", ["chat", "responses"])
+@pytest.mark.parametrize("stop_after", range(1, 8))
+def test_a_forced_tool_is_not_forced_again_by_a_correction_a_note_or_a_resume(endpoint, stop_after):
+    charges, saved = [], []
+    charge = tool(lambda: charges.append(1) or "Charged.", name="charge")
+
+    def checkpoint(snapshot):
+        saved.append(snapshot)
+        if len(saved) == stop_after:
+            raise InterruptedError
+
+    options = {"tools": [charge], "tool_choice": charge, "output": int, "output_retries": 1}
+    options["before_turn"] = lambda state: state.conversation.add(SystemMessage("It is 9:00."))
+    with FakeServer(respond=obeying("Perhaps.", '{"value": 1}')) as server:
+        client = Client(model="m", endpoint=endpoint, base_url=server.url)
+        try:
+            client.run("Pay", checkpoint=checkpoint, **options)
+        except InterruptedError:
+            client.run(saved[-1], checkpoint=saved.append, **options)
+    assert [bool(request.body.get("tool_choice")) for request in server.requests] == [1, 0, 0]
+    assert len(charges) == (stop_after != 2)  # the second comes just before the tool starts
+
+
+@pytest.mark.anyio
+async def test_a_cancel_waits_for_the_checkpoint_that_is_being_written(server):
+    began, may_end, written = asyncio.Event(), threading.Event(), []
+
+    def write(snapshot):
+        if len(snapshot.messages) > 1 and not written:
+            written.append("begun")
+            loop.call_soon_threadsafe(began.set)
+            may_end.wait(10)
+        written.append("ended")
+
+    server.add(Call("weather", {"city": "Oslo"}))
+    loop = asyncio.get_running_loop()
+    async with AsyncClient(model="m", base_url=server.url) as client:
+        save = partial(asyncio.to_thread, write)
+        task = asyncio.create_task(client.run("Go", tools=[weather], checkpoint=save))
+        await began.wait()
+        task.cancel()
+        await asyncio.wait([task], timeout=0.1)
+        assert written == ["begun"]
+        may_end.set()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+    assert written == ["begun", "ended", "ended"]
+
+
+def test_with_options_can_take_the_fallback_away(side, spare):
+    fall_back(side, spare)
+    side.server.add(Reject(503))
+    with pytest.raises(ServerError):
+        Client(**side.settings).with_options(fallback=None).send("Hi")
+
+
+def test_a_summary_that_went_to_the_fallback_is_named_in_the_result(server, spare):
+    server.add(Reject(503), "Answer.")
+    spare.add("The gist.")
+    other = Client(model="m", base_url=spare.url, api_key="spare-key")
+    client = Client(model="m", base_url=server.url, max_retries=0, fallback=other)
+    result = client.run(Conversation(["a", AssistantMessage("b"), "c"]), compact_at=1)
+    assert (result.text, codes(result)) == ("Answer.", ["fallback_used"])
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"limits": {}}, {"server": 5}, {"headers": [("a", "b")]}, {"capabilities": 5}]
+)
+def test_a_clients_argument_of_the_wrong_type_is_named(server, wrong):
+    with pytest.raises(ConfigError, match=next(iter(wrong))):
+        Client(base_url=server.url, **wrong)
+
+
+def test_a_tools_argument_of_the_wrong_type_is_named():
+    for name, make in {
+        "parameters": lambda: Tool.from_schema("a", None, print),
+        "function": lambda: Tool.from_schema("a", {}, None),
+        "name": lambda: Tool.from_schema(5, {}, print),
+        "kind": lambda: tool(weather, kind="other"),
+    }.items():
+        with pytest.raises(ConfigError, match=name):
+            make()

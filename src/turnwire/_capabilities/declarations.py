@@ -11,7 +11,7 @@ import msgspec
 from turnwire._capabilities.models import ModelDeclaration, ModelLookUp, ModelTable
 from turnwire._capabilities.servers import ServerTable
 from turnwire._capabilities.tables import check_row, read_toml
-from turnwire._vocabulary.errors import ConfigError
+from turnwire._vocabulary.errors import ConfigError, wrong_type
 
 Capabilities: TypeAlias = Mapping[str, ModelDeclaration] | ModelLookUp | str | os.PathLike[str]
 
@@ -24,6 +24,8 @@ class _File(msgspec.Struct):
 def load_tables(capabilities: Capabilities | None) -> tuple[ModelTable, ServerTable]:
     if capabilities is None or isinstance(capabilities, Mapping) or callable(capabilities):
         return ModelTable(capabilities), ServerTable({})
+    if not isinstance(capabilities, str | os.PathLike):
+        raise wrong_type("capabilities", "a dict, a function or a file's path", capabilities)
     document = read_toml(capabilities)
     try:
         file = check_row(document, _File, _File.__struct_fields__, "The file")

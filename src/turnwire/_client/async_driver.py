@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import assert_never, cast
 
-from turnwire._client.async_tools import ToolTasks, cancellation, resolve
+from turnwire._client.async_tools import ToolTasks, cancellation, resolve, to_its_end
 from turnwire._client.call.call import Call, Done
 from turnwire._client.run.steps import (
     Callback,
@@ -80,6 +80,8 @@ async def drive_steps(
                         await tools.run(step.runs, step.cancel)
                     case StopTools():
                         await tools.stop()
+                    case Callback() if step.must_end:
+                        cursor.value = await to_its_end(step.function())
                     case Callback():
                         with step.observer.scope():
                             cursor.value = await resolve(step.function(), step.cancel)

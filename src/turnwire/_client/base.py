@@ -6,6 +6,7 @@ import copy
 import weakref
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
+from types import EllipsisType
 from typing import ClassVar, Self, TypeVar, Unpack
 
 from turnwire._client.call.call import Call
@@ -58,11 +59,12 @@ class BaseClient:
         headers: Mapping[str, str] | None = None,
         max_retries: int | None = None,
         on_notice: OnNotice | None = None,
-        fallback: Self | None = None,
+        fallback: Self | EllipsisType | None = ...,
         **defaults: Unpack[Options],
     ) -> Self:
         """Return a client with these changes, on the same connections. Headers are added.
 
+        `fallback=None` takes the fallback away.
         Closing it leaves the connections to the client that they came from.
         """
         target = self._target
@@ -77,7 +79,7 @@ class BaseClient:
         client._target = replace(
             target,
             config=config,
-            fallback=self._target_of(fallback) or target.fallback,
+            fallback=target.fallback if fallback is ... else self._target_of(fallback),
             health=target.health if api_key is None and not headers else Health(),
         )
         return client

@@ -21,7 +21,7 @@ from turnwire._client.credentials import (
 from turnwire._client.memory import BoundedSet, Lessons, Terms
 from turnwire._client.observer import log, open_observer
 from turnwire._version import __version__
-from turnwire._vocabulary.errors import ConfigError
+from turnwire._vocabulary.errors import ConfigError, wrong_type
 from turnwire._vocabulary.limits import Limits
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options, merge_options
@@ -47,6 +47,10 @@ class ClientConfig:
         self.max_retries = _checked_retries(max_retries)
         self.on_notice = _checked_on_notice(on_notice)
         self.observe = open_observer(telemetry)
+        if not isinstance(limits, Limits | None):
+            raise wrong_type("limits", "Limits(...)", limits)
+        if not isinstance(server, str | ServerProfile | None):
+            raise wrong_type("server", "a profile's name or a ServerProfile", server)
         self.limits = limits or Limits()
         self.defaults = merge_options(_options_from_environment(), defaults)
         self.models, servers = load_tables(capabilities)

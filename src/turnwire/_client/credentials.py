@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from turnwire._client.address import OPENAI_URL, Address, parse_address
-from turnwire._vocabulary.errors import ConfigError
+from turnwire._vocabulary.errors import ConfigError, wrong_type
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
@@ -46,6 +46,8 @@ def clean_key(key: object) -> str:
 
 
 def clean_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
+    if headers and not isinstance(headers, Mapping):
+        raise wrong_type("headers", "a dict", headers)
     cleaned = {}
     for name, value in (headers or {}).items():
         if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING_HEADERS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, cast, overload
 
@@ -10,15 +11,15 @@ from turnwire._capabilities.models import ModelFacts
 from turnwire._capabilities.routing import Route
 from turnwire._capabilities.servers import ServerProfile
 from turnwire._client.plan import codec_of
-from turnwire._client.run.open_calls import OpenCalls
+from turnwire._client.run.open_calls import OpenCalls, why_unfinished
 from turnwire._endpoints.codec import Prompt
-from turnwire._endpoints.history.repair import NO_RESULT, repair
+from turnwire._endpoints.history.repair import repair
 from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.codec.json_text import JsonObject
 from turnwire._vocabulary.conversation import Conversation
-from turnwire._vocabulary.errors import ConfigError, ConversionError
-from turnwire._vocabulary.messages import OpaqueMessage, SystemMessage
-from turnwire._vocabulary.parts import ANY_HOST, Endpoint, Origin
+from turnwire._vocabulary.errors import ConfigError, ConversionError, ToolArgumentsError, wrong_type
+from turnwire._vocabulary.messages import Message, OpaqueMessage, SystemMessage, ToolResult
+from turnwire._vocabulary.parts import ANY_HOST, Endpoint, Origin, ToolCall, written_args
 
 if TYPE_CHECKING:
     from turnwire_schemas.chat.write import ChatCompletionRequestMessage
@@ -54,23 +55,19 @@ def to_openai(conversation: Conversation, endpoint: Endpoint) -> Sequence[object
     """Return the `messages` or `input` of a request, with the system prompt first.
 
     It is repaired as any request is, but the last reply's open calls are left for you to answer.
+    One that must not run, being broken or cut off, has its failed result.
     """
     if endpoint not in ("chat", "responses"):
         raise ConfigError(f'endpoint must be "chat" or "responses", not {endpoint!r}.')
     if not isinstance(conversation, Conversation):
-        raise ConfigError(
-            f"conversation must be a Conversation, not a {type(conversation).__name__}."
-        )
+        raise wrong_type("conversation", "a Conversation", conversation)
     server = ServerProfile(system_messages=True, custom_tools=True, original_detail=True)
     route, notices = Route(endpoint, "", "", ModelFacts(), server), Notices()
     codec = codec_of(endpoint)
     system = [SystemMessage(conversation.system)] if conversation.system else []
-    history = [*system, *conversation.messages]
-    last = OpenCalls.of_last_reply(conversation)
-    # Repair leaves out an item that has no answer, so each gets one, to be taken away below.
-    for item in last.items() if last and not last.is_followed and endpoint == "responses" else ():
-        stand_in = {"type": f"{item.type}_output", "call_id": item.pending_id, "output": NO_RESULT}
-        history.append(OpaqueMessage(stand_in))
+    # Repair would fail or drop what has no answer, so each gets one, to be taken away below.
+    stand_in = os.urandom(16).hex()
+    history = [*system, *_answered(conversation, stand_in, endpoint)]
     turns = repair(history, Origin(endpoint, ANY_HOST), codec.dialect(route, {}), (), notices, None)
     prompt = Prompt(
         route=route,
@@ -85,7 +82,28 @@ def to_openai(conversation: Conversation, endpoint: Endpoint) -> Sequence[object
     entries = cast(
         "list[JsonObject]", copy.deepcopy(body.get("input") or body.get("messages") or [])
     )
-    start = len(entries)
-    while start and entries[start - 1].keys() & {"output", "tool_call_id"}:
-        start -= 1
-    return entries[:start] + [entry for entry in entries[start:] if NO_RESULT not in entry.values()]
+    return [entry for entry in entries if stand_in not in entry.values()]
+
+
+def _answered(conversation: Conversation, stand_in: str, endpoint: Endpoint) -> list[Message]:
+    messages, last = list(conversation.messages), OpenCalls.of_last_reply(conversation)
+    if last is None or last.has_moved_on:
+        return messages
+    answers: list[Message] = []
+    for call in (last.calls[position] for position in last.positions()):
+        # Neither form says how a reply ended, and broken arguments are exported as {}.
+        why = why_unfinished(call, last.reply) or _why_broken(call)
+        answers.append(ToolResult(call.id, why or stand_in, is_error=bool(why)))
+    for item in last.items() if endpoint == "responses" else ():
+        answer = {"type": f"{item.type}_output", "call_id": item.pending_id, "output": stand_in}
+        answers.append(OpaqueMessage(answer))
+    messages[last.slot : last.slot] = answers
+    return messages
+
+
+def _why_broken(call: ToolCall) -> str | None:
+    try:
+        written_args(call)
+    except ToolArgumentsError as error:
+        return str(error)
+    return None

@@ -15,19 +15,26 @@ from turnwire._endpoints.from_wire import Attachments, decode
 from turnwire._endpoints.responses.from_wire import ItemReader
 from turnwire._vocabulary.codec.json_text import JsonObject, dump_json
 from turnwire._vocabulary.errors import ConversionError
-from turnwire._vocabulary.messages import AssistantMessage, Message
-from turnwire._vocabulary.parts import ANY_HOST, Origin, Reasoning
+from turnwire._vocabulary.messages import AssistantMessage, Message, StopReason
+from turnwire._vocabulary.parts import ANY_HOST, Origin, Reasoning, Text, ToolCall
 from turnwire_schemas.open_responses import accept
 
 _CHAT_KEYS = ("tool_calls", "tool_call_id", "function_call", "refusal", "audio")
 _CHAT_PARTS = ("text", "image_url", "file", "input_audio", "thinking")
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details")
+_UNFINISHED = {"incomplete": StopReason.MAX_TOKENS, "in_progress": StopReason.UNKNOWN}
 
 
 class _Items(ItemReader):
     @property
     def is_in_a_reply(self) -> bool:
         return bool(self._said)
+
+    def hear_status(self, fields: JsonObject) -> None:
+        """Keep that the item just read is unfinished, so that it is not run or taken for whole."""
+        is_models = self._said and isinstance(self._said[-1], Text | ToolCall)
+        if is_models and (reason := _UNFINISHED.get(str(fields.get("status")))):
+            self._stop_reason = reason
 
     def unseal(self, item: accept.ReasoningItemParam, raw: Raw, at: str) -> Reasoning:
         return Reasoning(
@@ -53,6 +60,7 @@ def read_history(entries: Iterable[object]) -> list[Message]:
                 items.add(_with_reasoning(chat.read_message(raw, at), fields))
             else:
                 items.read_item(raw, at)
+                items.hear_status(fields)
         except ConversionError as error:
             if at in str(error):
                 raise

@@ -33,7 +33,8 @@ class Conversation:
     ) -> None:
         self.system = system
         self._memo = Memo()
-        self.messages = as_messages([messages] if isinstance(messages, str) else messages)
+        is_one = isinstance(messages, str) or not isinstance(messages, Iterable)
+        self.messages = as_messages([messages] if is_one else messages)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Conversation):

@@ -215,3 +215,7 @@ class ToolArgumentsError(TurnwireError, ValueError):
 
 class ToolError(TurnwireError):
     """Raise this in a tool, or in `approve`, to send its text to the model as a failed result."""
+
+
+def wrong_type(name: str, wanted: str, value: object) -> ConfigError:
+    return ConfigError(f"{name} must be {wanted}, not a {type(value).__name__}.")

@@ -11,7 +11,12 @@ from threading import TIMEOUT_MAX
 from typing import TYPE_CHECKING, Generic, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
 from turnwire._vocabulary.codec.json_text import JsonObject
-from turnwire._vocabulary.errors import ConfigError, ToolArgumentsError, ToolDefinitionError
+from turnwire._vocabulary.errors import (
+    ConfigError,
+    ToolArgumentsError,
+    ToolDefinitionError,
+    wrong_type,
+)
 from turnwire._vocabulary.lazy import LazyModule
 from turnwire._vocabulary.parts import ToolCall, written_args
 from turnwire._vocabulary.schema.strict_schema import NotStrictError, tighten
@@ -53,11 +58,15 @@ class ToolSpec:
 
     def __post_init__(self) -> None:
         for name in (self.name, *filter(None, [self.namespace])):
+            if not isinstance(name, str):
+                raise wrong_type("A tool's name", "a string", name)
             if not TOOL_NAME.fullmatch(name):
                 raise ToolDefinitionError(
                     f"{name[:100]!r} cannot name a tool. Pass a name of 1 to 64 ASCII letters, "
                     "digits, underscores and hyphens."
                 )
+        if self.kind not in ("function", "custom"):
+            raise ConfigError(f'kind must be "function" or "custom", not {self.kind!r}.')
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -102,6 +111,10 @@ class Tool(ToolSpec, Generic[F_co]):
         """Make a tool from a JSON Schema. `function` gets the validated arguments as one dict."""
         from turnwire._vocabulary.schema.raw_schema import RawSchema
 
+        if not isinstance(parameters, Mapping):
+            raise wrong_type("parameters", "a JSON Schema as a dict", parameters)
+        if not callable(function):
+            raise wrong_type("function", "a function", function)
         schema, obstacle = RawSchema(parameters, name, keep_nulls=keep_nulls), None
         if strict:
             try:

@@ -145,6 +145,8 @@ class Call:
                 return Retry(delay, leg.target)
         except TurnwireError as refusal:
             raise refusal from error
+        if not may_resend:
+            leg.recovery.spare_later_calls(error, leg.plan)
         if is_servers_fault(error):
             leg.target.health.failed(leg.options.get("model") or "")
             self._errors.append(error)

@@ -54,7 +54,7 @@ class Leg:
         self._announce = announce
         self._memo = question.memo
         self._extra_headers = clean_headers(options.get("extra_headers"))
-        self._recovery = Recovery(target.config, question, options, stream=stream)
+        self.recovery = Recovery(target.config, question, options, stream=stream)
         self._job: Job | None = None
         self._socket: SocketAttempt | None = None
         self._has_reconnected = False
@@ -82,7 +82,7 @@ class Leg:
 
     def succeed(self, reply: Reply) -> None:
         self._job = None
-        self._recovery.commit()
+        self.recovery.commit()
         self.target.health.succeeded(self.options.get("model") or "")
         if self._socket is not None and self._lines is not None:
             self._socket.remember(reply)
@@ -115,7 +115,7 @@ class Leg:
         """Return the seconds to wait before another attempt here, or None to give up."""
         if self._socket is not None and self._mends_socket(self._socket, error):
             return 0.0
-        if self._recovery.may_cure(error, self.plan):
+        if self.recovery.may_cure(error, self.plan):
             self._prepare()
             return 0.0
         delay = delay_before_retry(error, self.retries, self.target.config.max_retries)
@@ -123,7 +123,7 @@ class Leg:
         return delay
 
     def _prepare(self) -> None:
-        self.plan = plan = self._recovery.plan()
+        self.plan = plan = self.recovery.plan()
         is_responses = plan.origin.endpoint == "responses"
         extras = extra_params(plan.prompt.options, "responses") if is_responses else {}
         self._is_job = extras.get("background", plan.body.get("background")) is True

@@ -52,6 +52,13 @@ class Recovery:
             self._terms = before
         return self._terms is not before
 
+    def spare_later_calls(self, error: APIError, plan: Plan) -> None:
+        """Hear of a failure that may not be sent again, and that would otherwise recur."""
+        from turnwire._transport.failures.classification import refuses_reasoning
+
+        if refuses_reasoning(error) and self._leave_out_items(error, plan):
+            self.commit()
+
     def commit(self) -> None:
         """Hear that the last plan succeeded. Only that shows what was to blame."""
         if self._terms is not self._before:

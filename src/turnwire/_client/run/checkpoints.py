@@ -30,7 +30,7 @@ class Checkpoints:
         if state != self._saved:
             self._saved = None
             try:
-                yield Callback(partial(function, snapshot))
+                yield Callback(partial(function, snapshot), must_end=True)
             except Exception:
                 self._function = None
                 raise

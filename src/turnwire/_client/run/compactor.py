@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from typing import cast
 
@@ -14,7 +15,7 @@ from turnwire._client.observer import Observer
 from turnwire._client.plan import route_of
 from turnwire._client.run.ledger import insert_after
 from turnwire._client.run.steps import Steps, call_model
-from turnwire._client.run.transcript import estimate_tokens, transcript
+from turnwire._client.run.transcript import estimate_tokens, is_kept, kept_by, transcript
 from turnwire._client.target import Target
 from turnwire._endpoints.history.window import last_readable_cut
 from turnwire._endpoints.notices import Notices
@@ -40,8 +41,9 @@ from turnwire._vocabulary.messages import (
     ToolResult,
     UserMessage,
 )
+from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options, continues_stored, merge_options
-from turnwire._vocabulary.parts import OpaqueItem, ToolCall, is_same_place
+from turnwire._vocabulary.parts import OpaqueItem, Origin, ToolCall, is_same_place
 from turnwire._vocabulary.reply import Reply, Usage
 
 _ROLE = (
@@ -60,6 +62,7 @@ STORED = (
     "compacted here. Use context_management, or keep the history in a Conversation."
 )
 _SHORTEST_PIECE = 200
+_WORTH_A_SUMMARY = 300
 # A reply's own settings: they would make a summary a call or a typed value, or cut it off.
 _OF_A_REPLY = (
     "tools",
@@ -79,12 +82,21 @@ class Compactor:
 
     Attributes:
         usage: What its calls have cost, the failed ones too.
+        notices: Those of its calls.
     """
 
     def __init__(
-        self, target: Target, question: CallInput, observer: Observer, *, is_of_a_run: bool
+        self,
+        target: Target,
+        question: CallInput,
+        observer: Observer,
+        *,
+        is_of_a_run: bool,
+        reader: Origin | None = None,
     ) -> None:
+        """`reader` is the server that must be able to read it, if that may be a fallback."""
         self.usage = Usage()
+        self.notices: list[Notice] = []
         self._target = target
         self._observer = observer
         self._messages = question.messages
@@ -97,7 +109,9 @@ class Compactor:
         self._terms = config.terms(self._bound)
         self._route = route_of(config, self._bound, self._terms)
         self._origin = self._asked = config.address.origin(self._route.endpoint)
-        self._cut = last_readable_cut(self._messages, self._origin, self._terms.refused, Notices())
+        self._reader = reader or self._origin
+        self._cut = last_readable_cut(self._messages, self._reader, self._terms.refused, Notices())
+        self._kept = kept_by(self._cut.compaction) if self._cut else []
         self._before: list[Message] = leading_instructions(self._messages)
         self._window = self._messages[len(self._before) :]
         if self._cut is not None:
@@ -107,16 +121,24 @@ class Compactor:
         """Guess at the tokens of a request, for when no reply has counted them."""
         opening = [self._cut.compaction] if self._cut else self._before
         system = SystemMessage(self._bound.get("system") or "")
-        return estimate_tokens([system, *opening, *self._window])
+        return estimate_tokens([system, *opening, *self._kept, *self._window])
 
-    def compact(self) -> Steps[Compaction | None]:
-        """Return None if there is nothing to compact."""
+    def compact(self, room: int | None = None) -> Steps[Compaction | None]:
+        """Return None if there is nothing to compact.
+
+        A server's own compactions keep each of the user's messages, so those pile up. Once they
+        take more than `room` tokens, or there is nothing else to compact, they are summarised.
+        """
         start = _start_of_kept(self._window)
         old, keeps = self._window[:start], sum(map(counts, self._window[start:]))
+        has_old = any(map(counts, old))
+        room = room if room is not None else sys.maxsize if has_old else 0
+        is_piled_up = estimate_tokens(self._kept) > max(room, _WORTH_A_SUMMARY)
         # A run never trades its whole task for a summary before the work has begun.
-        if not any(map(counts, old)) or (self._is_of_a_run and not self._cut and len(old) < 2):
+        if not (has_old or is_piled_up) or (self._is_of_a_run and not self._cut and len(old) < 2):
             return None
         may_have_own = self._route.endpoint == "responses" and self._route.server.compact
+        may_have_own &= not is_piled_up and is_same_place(self._reader, self._origin)
         if may_have_own and (items := (yield from self._ask_server(old))):
             return Compaction(items=items, origin=self._origin, keeps=keeps)
         return Compaction(summary=(yield from self._summarise(old, self._cut)), keeps=keeps)
@@ -148,8 +170,9 @@ class Compactor:
         """What does not fit is summarised in pieces, each together with the summary so far."""
         if continues_stored(self._bound):
             raise ConfigError(STORED)
-        options, text, summary = self._for_a_summary(), transcript(old), ""
-        before = [*([*cut.replaced, cut.compaction] if cut else ()), *_imported_compactions(old)]
+        kept = kept_by(cut.compaction) if cut else []
+        options, text, summary = self._for_a_summary(), transcript([*kept, *old]), ""
+        before = [*([*cut.replaced, _sealed(cut)] if cut else ()), *_imported_compactions(old)]
         start, size = 0, len(text)
         held = len(cut.compaction.summary.split()) if cut else 0
         words = min(max(size // _CHARACTERS_FOR_A_WORD, held, _FEWEST_WORDS), _MOST_WORDS)
@@ -199,8 +222,15 @@ class Compactor:
             self._asked = call.leg.plan.origin
             raise
         self.usage += reply.usage + call.wasted
+        self.notices += reply.notices
         call.last_events()  # which reports the reply's notices
         return reply
+
+
+def _sealed(cut: Cut) -> Compaction:
+    """Without the messages that it keeps, which go in the transcript, where they can be split."""
+    items = cut.compaction.items
+    return replace(cut.compaction, items=tuple(item for item in items if not is_kept(item)))
 
 
 def _imported_compactions(messages: list[Message]) -> list[Message]:

@@ -14,6 +14,7 @@ from turnwire._client.run.checkpoints import Checkpoints
 from turnwire._client.run.ledger import Ledger
 from turnwire._client.run.open_calls import OpenCalls
 from turnwire._client.run.permission import Offer, forbidden_results
+from turnwire._client.run.progress import has_result, is_answer, is_final
 from turnwire._client.run.run_options import RunRules, RunState
 from turnwire._client.run.steps import Callback, Emit, Steps, StopTools, StreamClosed
 from turnwire._client.run.tool_round import ToolRounds
@@ -27,7 +28,7 @@ from turnwire._client.run.typed_output import (
 )
 from turnwire._client.target import Target
 from turnwire._vocabulary.cancel import raise_if_cancelled
-from turnwire._vocabulary.compaction import Compaction, compaction_in
+from turnwire._vocabulary.compaction import compaction_in
 from turnwire._vocabulary.conversation import Conversation
 from turnwire._vocabulary.errors import (
     ConfigError,
@@ -38,7 +39,7 @@ from turnwire._vocabulary.errors import (
 )
 from turnwire._vocabulary.events import Compacted, ToolEnd
 from turnwire._vocabulary.memo import Memo
-from turnwire._vocabulary.messages import AssistantMessage, StopReason, ToolResult
+from turnwire._vocabulary.messages import AssistantMessage
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options, merge_options
 from turnwire._vocabulary.parts import OpaqueItem, ToolCall
@@ -89,8 +90,9 @@ class ToolLoop(Generic[T]):
         self._reply: Reply | None = None
         self._turns = 0
         self._corrections = 0
-        self._wants_schema = False
-        self._notices: dict[Notice, None] = {}
+        self._wants_schema = self._is_choice_spent = False
+        choice = self._bound.get("tool_choice")
+        self._is_forced = runs_tools and choice not in (None, "auto", "none")
 
     @property
     def usage(self) -> Usage:
@@ -148,7 +150,7 @@ class ToolLoop(Generic[T]):
             if self._runs_tools and ledger.open and (pending := (yield from rounds.answer(offer))):
                 return self._result(self._reply or self._as_reply(ledger.open.reply), (), pending)
             reply = self._reply
-            if reply and (_is_final(reply) or not self._runs_tools):
+            if reply and (is_final(reply) or not self._runs_tools):
                 self._wants_schema &= not ledger.refresh().is_followed
                 if not ledger.refresh().is_followed and (result := self._conclude(reply, ledger)):
                     return result
@@ -164,6 +166,9 @@ class ToolLoop(Generic[T]):
 
     def _turn(self, ledger: Ledger, checkpoints: Checkpoints) -> Steps[Offer]:
         """Call the model, add its reply, and return the tools that its calls may run."""
+        if self._is_forced and not self._is_choice_spent:
+            has_called = bool(self._reply and self._reply.tool_calls)
+            self._is_choice_spent = has_called or has_result(self._conversation.messages)
         steering = yield from self._steer()
         ledger.check()
         ask_now = partial(self._question, steering)
@@ -171,7 +176,6 @@ class ToolLoop(Generic[T]):
         question, call, reply = yield from taken
         self._turns += 1
         self._reply = reply
-        self._notices.update(dict.fromkeys(reply.notices))
         offer = Offer.of_request(call.leg.options, reply.endpoint)
         if call.leg.target is not self._target:
             offer.keep_within(merge_options(self._target.config.defaults, question.options))
@@ -210,8 +214,7 @@ class ToolLoop(Generic[T]):
     def _question(self, steering: Options) -> CallInput:
         options = self._options
         question = ask(self._conversation, {})
-        is_forced = self._bound.get("tool_choice") not in (None, "auto", "none")
-        if is_forced and self._runs_tools and self._has_answered(question):
+        if self._is_choice_spent:
             options = {**options, "tool_choice": None}  # or the model could never stop
         options = {**question.options, **options}
         if steering:
@@ -221,10 +224,6 @@ class ToolLoop(Generic[T]):
         return with_output(
             structs.replace(question, options=options, memo=self._memo), self._output
         )
-
-    def _has_answered(self, question: CallInput) -> bool:
-        last = next((m for m in reversed(question.messages) if not isinstance(m, Compaction)), None)
-        return bool(self._reply and self._reply.tool_calls) or isinstance(last, ToolResult)
 
     def _conclude(self, reply: Reply, ledger: Ledger) -> Result[T] | None:
         """Return the result for a final reply, or ask the model for a valid one."""
@@ -246,8 +245,7 @@ class ToolLoop(Generic[T]):
         if self._rules.checkpoint is None or calls is None or calls.is_followed:
             return None
         reply = self._as_reply(calls.reply)
-        is_whole = calls.reply.stop_reason in (None, StopReason.END_TURN)
-        if not is_whole or reply.tool_calls or reply.pending:
+        if not is_answer(calls.reply) or reply.tool_calls or reply.pending:
             return None
         try:
             return self._result(reply, (self._read(reply),), [])
@@ -276,7 +274,7 @@ class ToolLoop(Generic[T]):
         )
 
     def _note(self, notice: Notice) -> None:
-        self._notices[notice] = None
+        self._calls.notices[notice] = None
         self._target.config.report([notice])
 
     def _as_reply(self, message: AssistantMessage) -> Reply:
@@ -291,7 +289,7 @@ class ToolLoop(Generic[T]):
         return Result(
             reply=reply,
             usage=self.usage,
-            notices=tuple(self._notices),
+            notices=tuple(self._calls.notices),
             pending=pending,
             conversation=self._conversation,
             _value=value,
@@ -300,7 +298,3 @@ class ToolLoop(Generic[T]):
 
 def _named_in(options: Options, names: Options) -> Options:
     return cast("Options", {name: value for name, value in options.items() if name in names})
-
-
-def _is_final(reply: Reply) -> bool:
-    return not reply.tool_calls or reply.stop_reason is StopReason.REFUSAL

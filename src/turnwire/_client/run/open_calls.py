@@ -111,7 +111,7 @@ class OpenCalls:
                 self._slot += self._slot == self._seen
             elif isinstance(message, UserMessage | SystemMessage | OpaqueMessage):
                 self.is_followed = True
-                self.has_moved_on = self.has_moved_on or _is_users(message)
+                self.has_moved_on = self.has_moved_on or is_users(message)
             self._seen += 1
             self._last = message
 
@@ -133,7 +133,7 @@ def _calls_of(reply: AssistantMessage) -> list[ToolCall]:
     return [part for part in reply.parts if isinstance(part, ToolCall)]
 
 
-def _is_users(message: Message) -> bool:
+def is_users(message: Message) -> bool:
     is_imported = isinstance(message, OpaqueMessage) and message.item.get("role") == "user"
     return is_imported or isinstance(message, UserMessage)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import chain
 
 from turnwire._vocabulary.messages import ToolResult
 from turnwire._vocabulary.options import Options, extra_params
@@ -41,6 +42,9 @@ class Offer:
         for spec in specs:
             if spec.namespace == call.namespace:
                 return spec
+        if not specs and not call.namespace:  # Chat's spelling, in an imported history
+            every = chain.from_iterable(self._by_name.values())
+            return next((s for s in every if s.namespace and _flat(s) == call.name), None)
         # Models sometimes leave a namespace out, and some servers add one.
         return specs[0] if len(specs) == 1 and not (call.namespace and specs[0].namespace) else None
 
@@ -75,11 +79,12 @@ def forbidden_results(calls: list[ToolCall], offer: Offer) -> list[tuple[ToolCal
     return refused[::-1]
 
 
+def _flat(spec: ToolSpec) -> str:
+    return f"{spec.namespace}__{spec.name}"
+
+
 def _is_in(spec: ToolSpec, names: set[tuple[object, object]]) -> bool:
-    if (
-        spec.namespace
-        and {(spec.namespace, None), (None, f"{spec.namespace}__{spec.name}")} & names
-    ):
+    if spec.namespace and {(spec.namespace, None), (None, _flat(spec))} & names:
         return True
     return (spec.namespace, spec.name) in names or (None, spec.name) in names
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import TypeAlias, cast
 
 from turnwire._vocabulary.conversation import Conversation
-from turnwire._vocabulary.errors import ConfigError
+from turnwire._vocabulary.errors import ConfigError, wrong_type
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import ToolCall
 from turnwire._vocabulary.reply import Reply, Usage
@@ -85,7 +85,7 @@ class RunRules:
                 )
         for name in ("approve", "checkpoint", "before_turn", "on_tool_error"):
             if (value := getattr(self, name)) is not None and not callable(value):
-                raise ConfigError(f"{name} must be a function, not a {type(value).__name__}.")
+                raise wrong_type(name, "a function", value)
 
 
 _OWN = frozenset(field.name for field in fields(RunRules))

@@ -44,6 +44,8 @@ class Callback(Struct, frozen=True):
     function: Callable[[], object]
     cancel: CancelToken | None = None
     observer: Observer = LOG_ONLY
+    must_end: bool = False
+    """A cancel of the task waits for it."""
 
 
 class Emit(Struct, frozen=True):

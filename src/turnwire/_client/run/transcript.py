@@ -43,6 +43,22 @@ def estimate_tokens(messages: list[Message]) -> int:
     return size // CHARACTERS_IN_A_TOKEN + attachments * _TOKENS_OF_AN_ATTACHMENT
 
 
+def kept_by(compaction: Compaction) -> list[Message]:
+    """Return the user's messages that a server's own compaction holds beside its sealed item."""
+    return [UserMessage(_words(item.get("content"))) for item in compaction.items if is_kept(item)]
+
+
+def is_kept(item: JsonObject) -> bool:
+    return item.get("role") == "user"
+
+
+def _words(content: object) -> str:
+    if not isinstance(content, list):
+        return str(content)
+    parts = (part for part in content if isinstance(part, dict))
+    return "\n".join(str(part.get("text", "[An attachment]")) for part in parts)
+
+
 def _entry(message: Message) -> str:
     match message:
         case UserMessage():

@@ -18,7 +18,9 @@ from turnwire._vocabulary.compaction import compaction_in
 from turnwire._vocabulary.errors import ConfigError, ContextOverflowError, TurnwireError
 from turnwire._vocabulary.events import Compacted
 from turnwire._vocabulary.messages import Message
+from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import continues_stored, merge_options
+from turnwire._vocabulary.parts import Origin
 from turnwire._vocabulary.reply import Reply, Usage
 
 
@@ -28,11 +30,13 @@ class Turns:
     Attributes:
         call: The one in progress, or else the last.
         usage: Of all calls so far, compactions and failures included.
+        notices: Of those that succeeded, in order.
     """
 
     def __init__(self, target: Target, compact_at: int | None, *, streams_to_caller: bool) -> None:
         self.call: Call | None = None
         self.usage = Usage()
+        self.notices: dict[Notice, None] = {}
         self._target = target
         self._compact_at = compact_at
         self._streams_to_caller = streams_to_caller
@@ -47,22 +51,28 @@ class Turns:
     ) -> Steps[tuple[CallInput, Call, Reply]]:
         """`ask` gives the question as the conversation then stands."""
 
-        def compact(question: CallInput) -> Steps[bool]:
-            compactor = Compactor(self._target, question, observer, is_of_a_run=True)
+        question, may_compact = ask(), self._compact_at is not None
+
+        def compact(room: int, reader: Origin | None = None) -> Steps[bool]:
+            nonlocal question, may_compact
+            compactor = Compactor(self._target, question, observer, is_of_a_run=True, reader=reader)
             try:
-                compaction = yield from compactor.compact()
+                compaction = yield from compactor.compact(room)
             finally:
                 self.usage += compactor.usage
-            if compaction is not None:
-                ledger.add_compaction(question.messages, compaction)
-                yield from checkpoints.save()
-                yield Emit(Compacted(compaction, compactor.usage))
-                ledger.check()
-            return compaction is not None
+            if compaction is None:
+                return False
+            self.notices.update(dict.fromkeys(compactor.notices))
+            ledger.add_compaction(question.messages, compaction)
+            yield from checkpoints.save()
+            yield Emit(Compacted(compaction, compactor.usage))
+            ledger.check()
+            # A server's own may keep too much, or be of no use to a fallback. A summary is final.
+            question, may_compact = ask(), bool(compaction.items)
+            return True
 
-        question, may_compact = ask(), self._compact_at is not None
-        if self._is_full(question, observer) and (yield from compact(question)):
-            question, may_compact = ask(), False
+        if self._compact_at is not None and self._is_full(question, observer, self._compact_at):
+            yield from compact(self._compact_at // 2)
         while True:
             self.call = call = Call(
                 self._target, question, streams_to_caller=self._streams_to_caller, observer=observer
@@ -72,17 +82,16 @@ class Turns:
             except TurnwireError as error:
                 self.usage += error.usage
                 is_overflow = isinstance(error, ContextOverflowError) and not call.has_shown_events
-                if not (is_overflow and may_compact and (yield from compact(question))):
+                reader = call.leg.plan.origin
+                if not (is_overflow and may_compact and (yield from compact(0, reader))):
                     raise
-                question, may_compact = ask(), False
             else:
                 self.usage += reply.usage if call.wasted is NO_USAGE else reply.usage + call.wasted
+                self.notices.update(dict.fromkeys(reply.notices))
                 self._counted = reply
                 return question, call, reply
 
-    def _is_full(self, question: CallInput, observer: Observer) -> bool:
-        if self._compact_at is None:
-            return False
+    def _is_full(self, question: CallInput, observer: Observer, most: int) -> bool:
         if continues_stored(merge_options(self._target.config.defaults, question.options)):
             raise ConfigError(f"compact_at has no effect. {STORED}")
         reply, since = self._counted, list[Message]()
@@ -90,7 +99,7 @@ class Turns:
             if compaction_in(message):
                 break
             if reply and message is reply.message:
-                return reply.usage.total_tokens + estimate_tokens(since) > self._compact_at
+                return reply.usage.total_tokens + estimate_tokens(since) > most
             since.append(message)
         whole = Compactor(self._target, question, observer, is_of_a_run=True)
-        return whole.estimate() > self._compact_at
+        return whole.estimate() > most

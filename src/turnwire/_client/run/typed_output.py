@@ -13,7 +13,7 @@ from turnwire._client.call.call_input import CallInput
 from turnwire._endpoints.corrections.typed_text import unwrap
 from turnwire._endpoints.notices import Notices
 from turnwire._vocabulary.errors import OutputInvalidError
-from turnwire._vocabulary.messages import UserMessage
+from turnwire._vocabulary.messages import Message, UserMessage
 from turnwire._vocabulary.notices import Notice
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import Text
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from turnwire._vocabulary.schema.output import OutputType
 
 T = TypeVar("T")
+
+_NOT_VALID = "That answer is not valid: "
 
 
 def load_output_type(output: type[T]) -> OutputType[T]:
@@ -54,7 +56,11 @@ def read_output(output: OutputType[T], reply: Reply, note: Callable[[Notice], No
 
 def ask_to_correct(error: OutputInvalidError) -> UserMessage:
     faults = error.__cause__ or error
-    return UserMessage(f"That answer is not valid: {faults}. Answer again, with only the JSON.")
+    return UserMessage(f"{_NOT_VALID}{faults}. Answer again, with only the JSON.")
+
+
+def is_correction(message: Message) -> bool:
+    return isinstance(message, UserMessage) and message.text.startswith(_NOT_VALID)
 
 
 def json_so_far(call: Call | None) -> object:

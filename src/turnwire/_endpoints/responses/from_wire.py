@@ -26,6 +26,7 @@ from turnwire._vocabulary.messages import (
     AssistantMessage,
     Message,
     OpaqueMessage,
+    StopReason,
     SystemMessage,
     ToolResult,
     UserMessage,
@@ -56,6 +57,7 @@ class ItemReader:
         self._messages: list[Message] = []
         self._said: list[Part] = []
         """The assistant's items since the last of any other, which make one message."""
+        self._stop_reason: StopReason | None = None
 
     def read(self, input: str | Sequence[Raw] | None) -> list[Message]:
         if isinstance(input, str):
@@ -217,5 +219,6 @@ class ItemReader:
 
     def _end_said(self) -> None:
         if self._said:
-            self._messages.append(AssistantMessage(*self._said))
+            self._messages.append(AssistantMessage(*self._said, stop_reason=self._stop_reason))
             self._said.clear()
+            self._stop_reason = None

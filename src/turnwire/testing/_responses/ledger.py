@@ -27,7 +27,7 @@ class Ledger:
                 # A scripted item with plain content stands for a server that reasons in the open.
                 if id and (stored or Field(item.done)["content"].value):
                     self._stored.add(id)
-            elif id:
+            elif id and item.done.get("type") != "compaction":  # it may stand alone
                 self._reasoning_before.setdefault(id, []).append(reasoning)
 
     def check_reasoning(self, item: Field) -> None:
