@@ -233,3 +233,37 @@ def test_a_client_that_hangs_up_stops_the_summary(over):
     with pytest.raises(httpx.ReadTimeout):
         gateway.http.post("/responses/compact", json=question(RESPONSES, input=OLD), timeout=1)
     gateway.upstream.wait_for_hangups()
+
+
+@pytest.mark.parametrize("by_trigger", [False, True])
+def test_a_found_tool_outlives_a_compaction_when_the_client_resends_its_own(over, by_trigger):
+    gateway = over(SUMMARY, "Yes.")
+    declared = {"type": "additional_tools", "role": "developer", "tools": TOOLS[RESPONSES]}
+    search = {"call_id": "s", "execution": "client"}
+    found = [{"type": "function", "name": "found"}]
+    history = [
+        declared,
+        *OLD,
+        {"type": "tool_search_call", **search, "arguments": {}},
+        {"type": "tool_search_output", **search, "tools": found},
+        said("Found it."),
+    ]
+    made = gateway.post(input=[*history, TRIGGER]) if by_trigger else compact(gateway, history)
+    gateway.ok(input=[declared, *made.json()["output"], user("Use it.")])
+    offered = gateway.upstream.requests[-1].body["tools"]
+    assert sorted(tool["function"]["name"] for tool in offered) == ["found", "weather"]
+
+
+@pytest.mark.parametrize(
+    ("resent", "kept", "is_told"),
+    [
+        (RULES, 1, False),
+        (RULES | {"content": "New."}, 0, True),
+        (RULES | {"role": "system", "content": "New."}, 1, False),
+    ],
+)
+def test_compacted_instructions_give_way_only_to_their_own_role(over, resent, kept, is_told):
+    gateway = over(SUMMARY, "Yes.")
+    answer = gateway.post(input=[resent, *compact(gateway, OLD).json()["output"], user("So?")])
+    assert told(gateway).count("Be brief.") == kept
+    assert ("item_dropped" in answer.headers.get("x-turnwire-notices", "")) == is_told

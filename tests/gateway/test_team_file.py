@@ -44,6 +44,8 @@ VARIABLES = {"OPENAI_API_KEY": "k", "DEVELOPERS_TOKEN": TOKEN, "NIGHTLY_TOKENS":
         ('url = "https://api.openai.com/v1"', "", "gateway.upstreams.openai.*url"),
         ('"http://gpu-a.internal:8000/v1"', '"gpu-a"', "gateway.upstreams.gpus"),
         ("[gateway.tokens.developers]", "[gateway.tokens]", "tokens.secrets_env.*in no token"),
+        ("[gateway.log]", "[gateway.tokens]\ntokens_per_day = '9'\n[gateway.log]", "in no token"),
+        ("top_k", "stream", "gpus.*extra_body.*'stream'"),
         ('["assistant"]', '["assistent"]', "gateway.tokens.nightly.models names 'assistent'"),
         ("[gateway.log]", "[gateway.upstream]\nkey = 'k'\n[gateway.log]", "has key but no url"),
         ('[{ upstream = "openai" }]', "[]", "gateway.models.'gpt-.*must list"),
@@ -114,10 +116,23 @@ def test_a_reload_drops_no_stream_and_a_bad_file_changes_nothing(tmp_path, stack
     assert TOKEN not in gateway.output()
 
 
+@pytest.mark.slow
+def test_a_reload_reaches_workers_that_are_still_starting(tmp_path, stack):
+    # A worker imports the agent again, and takes longer over it than the parent's wait for signals.
+    (tmp_path / "late.py").write_text(
+        "import multiprocessing, time\n"
+        "time.sleep(1.5 if multiprocessing.parent_process() else 0)\n"
+        "def agent(request): return 'ok'\n"
+    )
+    flags = ["--responses", "--agent", "late:agent", "--workers", "2"]
+    gateway = stack.enter_context(as_process(tmp_path, *flags))
+    gateway.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: gateway.output().count("have been reloaded") == 2)
+
+
 @pytest.mark.parametrize("page", ["gateway-team.md", "gateway-operations.md"])
 def test_the_files_in_the_manual_load(page, tmp_path, monkeypatch, settings):
-    for name in ("OPENAI_API_KEY", "TURNWIRE_UPSTREAM_KEY"):
-        monkeypatch.setenv(name, "k")
+    monkeypatch.setenv("OPENAI_API_KEY" if "team" in page else "TURNWIRE_UPSTREAM_KEY", "k")
     text = (EXAMPLE.parents[1] / "docs" / page).read_text("utf-8")
     (tmp_path / "g.toml").write_text("".join(re.findall(r"```toml\n(.*?)```", text, re.DOTALL)))
     app = create_app(config=tmp_path / "g.toml", responses=True, store=settings["store"])
@@ -139,3 +154,26 @@ def test_a_secret_is_revoked_while_the_store_is_down(tmp_path, stack):
     wait_until(lambda: "have been reloaded" in gateway.output())
     assert gateway.post(store=False).status_code == 401
     gateway.ok(store=False, headers=bearer(OTHER_TOKEN))
+
+
+def test_a_token_may_take_its_secret_from_the_usual_variable(tmp_path, monkeypatch, start):
+    monkeypatch.setenv("TURNWIRE_GATEWAY_TOKEN", TOKEN)
+    file = tmp_path / "team.toml"
+    text = '[gateway.tokens.ci]\nsecrets_env = "{}"\nmodels = ["coder"]\n'
+    file.write_text(text.format("TURNWIRE_GATEWAY_TOKEN"))
+    gateway = start(config=file, tokens=None, agent=lambda request: "ok")
+    assert [gateway.post(model=name).status_code for name in ("coder", "other")] == [200, 404]
+
+    file.write_text(text.format("ANOTHER"))
+    with pytest.warns(UserWarning, match="replaces the file's tokens"):
+        start(config=file, tokens=None, agent=lambda request: "ok")
+
+
+def test_a_setting_of_the_one_upstream_is_not_ignored_beside_named_ones(monkeypatch, settings):
+    for name, value in VARIABLES.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(ConfigError, match="has endpoint but no url"):
+        create_app(config=EXAMPLE, store=settings["store"], upstream_endpoint="chat")
+    monkeypatch.setenv("TURNWIRE_UPSTREAM_KEY", "k")
+    with pytest.warns(UserWarning, match="TURNWIRE_UPSTREAM_KEY is not sent"):
+        create_app(config=EXAMPLE, store=settings["store"])

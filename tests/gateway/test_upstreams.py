@@ -155,7 +155,8 @@ def test_a_replica_that_is_set_up_wrongly_gives_way_to_its_own_kind_only(start, 
     )
     assert {text_of(gateway.ok(RESPONSES, f"{n}", model="two")) for n in range(30)} == {"right"}
     assert len(wrong.requests) < 6
-    assert (gateway.post(model="one").is_error, other.requests) == (True, [])
+    assert all(gateway.post(model="one").is_error for _ in range(8))
+    assert not other.requests
 
 
 def test_an_echoed_secret_is_hidden_and_other_words_stay(start, fake):
@@ -163,3 +164,37 @@ def test_an_echoed_secret_is_hidden_and_other_words_stay(start, fake):
     more = {"headers": {"x-title": "Team gateway 2"}, "extra_body": {"api_key": "body-secret"}}
     gateway = start(upstreams={"only": {"url": f"{server.url}?code=query-secret", **more}})
     assert error_of(gateway.post(), 400)["message"] == "2 of 32768: [upstream] [upstream]"
+
+
+@pytest.mark.parametrize(
+    ("limit", "notices"), [(20, "parameter_dropped"), (100, None), (None, None)]
+)
+def test_a_client_is_told_where_extra_body_beats_it(over, limit, notices):
+    gateway = over("Hi", upstream_extra_body={"max_tokens": 100})
+    assert gateway.post(max_output_tokens=limit).headers.get("x-turnwire-notices") == notices
+    assert gateway.upstream.requests[0].body["max_tokens"] == 100
+
+
+def test_a_chat_clients_own_reasoning_reaches_a_server_that_needs_it(over):
+    gateway = over("Hi", fake={"dialect": "deepseek"})
+    call = {"id": "c", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    called = {"role": "assistant", "reasoning_content": "Mine.", "tool_calls": [call]}
+    history = [user("Go"), called, {"role": "tool", "tool_call_id": "c", "content": "3 °C"}]
+    gateway.ok(CHAT, messages=history, tools=TOOLS[CHAT])
+    assert gateway.upstream.requests[0].body["messages"][1]["reasoning_content"] == "Mine."
+
+
+def test_reasoning_that_is_stored_and_echoed_too_is_sent_once(over):
+    gateway = over(
+        Turn(reasoning="Hm.", calls=[Call("weather", {})]), "Hi", fake={"dialect": "deepseek"}
+    )
+    called = gateway.ok(CHAT, tools=TOOLS[CHAT])["choices"][0]["message"]
+    answer = {"role": "tool", "tool_call_id": called["tool_calls"][0]["id"], "content": "3 °C"}
+    gateway.ok(CHAT, messages=[user("Go"), called, answer], tools=TOOLS[CHAT])
+    sent = gateway.upstream.requests[1].body["messages"][1]
+    assert (called["reasoning_content"], sent["reasoning_content"]) == ("Hm.", "Hm.")
+
+
+def test_a_tools_field_that_is_not_carried_is_named(over):
+    tools = [TOOLS[RESPONSES][0] | {"output_schema": {"type": "object"}}]
+    assert over("Hi").post(tools=tools).headers["x-turnwire-notices"] == "parameter_dropped"

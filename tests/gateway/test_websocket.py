@@ -34,7 +34,7 @@ from tests.support.gateway import (
 )
 from tests.support.ways import weather
 from turnwire import Client, UserMessage
-from turnwire.gateway import create_app
+from turnwire.gateway import AgentError, create_app
 from turnwire.testing import Call, Cut, Reject, Stall, Turn
 
 NOT_FOUND = (400, "previous_response_not_found")
@@ -364,3 +364,12 @@ def test_our_own_client_holds_the_same_conversation_as_over_http(over, trouble):
     assert heard[0] == heard[1]
     assert '"reasoning_content": "Hm."' in heard[1]
     wait_until(lambda: metric(gateway, "turnwire_first_event_seconds_count") >= 5)
+
+
+@pytest.mark.parametrize("code", ["invalid_api_key", "disconnected", "stalled"])
+def test_no_code_that_an_agent_refuses_with_closes_the_socket(start, code):
+    def agent(request):
+        raise AgentError(401, code, "No.")
+
+    with start(agent=agent).socket() as socket:
+        assert [socket.error(), socket.error()] == [(401, code)] * 2

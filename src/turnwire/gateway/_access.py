@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from hashlib import sha256
@@ -12,7 +12,7 @@ from hmac import compare_digest
 from time import monotonic
 
 from turnwire._vocabulary.errors import ConfigError
-from turnwire.gateway._configuration import from_variable
+from turnwire.gateway._configuration import from_variable, listed
 from turnwire.gateway._failure import Failure
 from turnwire.gateway._settings import TokenSettings
 from turnwire.gateway._store.state import State
@@ -124,18 +124,14 @@ class Tokens:
 
 
 def _secrets(name: str, token: TokenSettings) -> list[str]:
-    key, secrets = f"gateway.tokens.{name}", _listed(token.get("secrets", ()))
-    for variable in _listed(token.get("secrets_env", ())):
+    key, secrets = f"gateway.tokens.{name}", listed(token.get("secrets", ()))
+    for variable in listed(token.get("secrets_env", ())):
         secrets += from_variable(variable, f"{key}.secrets_env").replace(",", " ").split()
     if not secrets:
         raise ConfigError(f"{key} has no secret. Add secrets or secrets_env.")
     if not all(re.fullmatch(r"[!-~]+", secret) for secret in secrets):
         raise ConfigError(f"The token {name!r} must be ASCII, with no spaces, and not empty.")
     return secrets
-
-
-def _listed(value: str | Sequence[str]) -> list[str]:
-    return [entry.strip() for entry in ([value] if isinstance(value, str) else value)]
 
 
 def _digest(token: str) -> bytes:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, Required, TypeAlias, cast, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -25,44 +26,68 @@ from turnwire.gateway._settings import (
 _Entry: TypeAlias = tuple[str, object, str]
 """A setting's name, its value, and where the user wrote it."""
 
+_TOKEN = "TURNWIRE_GATEWAY_TOKEN"
+_NEVER_A_NAME = ("secrets_env", "max_concurrent", "requests_per_minute", "tokens_per_day")
 _SERVERS = {"upstream", "upstreams"}
 _ROWS: Mapping[str, type] = {"tokens": TokenSettings, "upstreams": UpstreamSettings}
 
 
 def resolve(config: str | os.PathLike[str] | None, given: Mapping[str, object]) -> ServeSettings:
+    file = _layer(
+        () if config is None else _from_table(read_toml(config), "", repr(os.fspath(config)))
+    )
+    variables = _layer(_from_environment())
+    flags = _layer((name, value, name) for name, value in given.items() if value is not None)
+    if "tokens" in variables and "tokens" not in flags and _file_keeps_its_tokens(file):
+        del variables["tokens"]
     settings: dict[str, object] = dict(DEFAULTS)
-    strays: list[str] = []
-    for entries in (
-        () if config is None else _from_table(read_toml(config), "", repr(os.fspath(config))),
-        _from_environment(),
-        ((name, value, name) for name, value in given.items() if value is not None),
-    ):
-        layer: dict[str, object] = {}
-        for name, value, where in entries:
-            checked = _check(name, value, where)
-            if layer.setdefault(name, checked) != checked:
-                raise ConfigError(f"{where} contradicts its other spelling. Keep one of the two.")
-        if "agent" in layer and _SERVERS & layer.keys():
-            raise ConfigError("There is both an agent and an upstream. Choose one.")
-        if "agent" in layer and "models" in layer:
-            raise ConfigError("gateway.models is for upstreams. With an agent, use allow.models.")
-        if "upstreams" in layer:
-            strays += [name for name in layer if name.startswith("upstream_")]
-        replaced = (
-            {*_SERVERS, "models"}
-            if "agent" in layer
-            else {"agent"}
-            if _SERVERS & layer.keys()
-            else ()
-        )
-        settings = {name: value for name, value in settings.items() if name not in replaced}
-        settings |= layer
-    if strays and "upstream" not in settings and "agent" not in settings:
-        key = strays[0].removeprefix("upstream_")
-        raise ConfigError(
-            f"gateway.upstream has {key} but no url. Move it to a [gateway.upstreams.NAME]."
-        )
+    for layer in (file, variables, flags):
+        replaced = {"agent"} if _SERVERS & layer.keys() else set()
+        replaced |= {*_SERVERS, "models"} if "agent" in layer else set()
+        settings = {name: value for name, value in settings.items() if name not in replaced} | layer
+    if "upstreams" in settings and "upstream" not in settings:
+        for name in (name for name in file | flags if name.startswith("upstream_")):
+            raise ConfigError(
+                f"gateway.upstream has {name.removeprefix('upstream_')} but no url. "
+                "Move it to a [gateway.upstreams.NAME]."
+            )
+        if "upstream_key" in variables and "TURNWIRE_UPSTREAM_KEY" not in str(
+            settings["upstreams"]
+        ):
+            _warn("TURNWIRE_UPSTREAM_KEY is not sent to a named upstream. Name it in a key_env.")
     return cast("ServeSettings", settings)
+
+
+def _layer(entries: Iterable[_Entry]) -> dict[str, object]:
+    layer: dict[str, object] = {}
+    for name, value, where in entries:
+        checked = _check(name, value, where)
+        if layer.setdefault(name, checked) != checked:
+            raise ConfigError(f"{where} contradicts its other spelling. Keep one of the two.")
+    if "agent" in layer and _SERVERS & layer.keys():
+        raise ConfigError("There is both an agent and an upstream. Choose one.")
+    if "agent" in layer and "models" in layer:
+        raise ConfigError("gateway.models is for upstreams. With an agent, use allow.models.")
+    return layer
+
+
+def _file_keeps_its_tokens(file: Mapping[str, object]) -> bool:
+    """The variable replaces them, unless one of them takes its secret from it."""
+    tokens = cast("Mapping[str, str | TokenSettings]", file.get("tokens", {}))
+    tables = [token for token in tokens.values() if not isinstance(token, str)]
+    if any(_TOKEN in listed(table.get("secrets_env", ())) for table in tables):
+        return True
+    if tables:
+        _warn(f"{_TOKEN} replaces the file's tokens, and their limits. Unset it to use those.")
+    return False
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=1)  # The log is not set up yet.
+
+
+def listed(value: str | Sequence[str]) -> list[str]:
+    return [entry.strip() for entry in ([value] if isinstance(value, str) else value)]
 
 
 def _from_table(table: Mapping[str, object], prefix: str, file: str) -> Iterator[_Entry]:
@@ -109,8 +134,11 @@ def _check(name: str, value: object, where: str) -> object:
 
 def _entry(name: str, row: object, key: str, place: str) -> object:
     if name == "tokens" and not isinstance(row, Mapping):
-        if key.endswith(".secrets_env"):  # The variable's name would be the secret.
+        # A token's key, written one table too high, would make its value a secret.
+        if (own := key.rpartition(".")[2]) in _NEVER_A_NAME:
             raise ConfigError(f"{key}{place} is in no token. Put it under [gateway.tokens.NAME].")
+        if own == "models":
+            _warn(f"{key}{place} is read as a token's secret. A list of models goes in its table.")
         return _convert(row, str, key + place)
     if name != "models":
         return _row(row, _ROWS[name], key, place)

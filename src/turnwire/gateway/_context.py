@@ -91,7 +91,9 @@ class RequestContext:
         return internal()
 
     def fail(self, failure: Failure) -> None:
-        self.outcome, self.cause = failure.code, failure.cause
+        # An agent or an upstream may choose any code.
+        is_taken = failure.code in ("ok", "disconnected", "stalled")
+        self.outcome, self.cause = "refused" if is_taken else failure.code, failure.cause
         self._headers |= failure.headers
 
     def notice_codes(self) -> str:

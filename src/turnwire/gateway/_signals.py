@@ -47,6 +47,7 @@ class Signals:
         gateway.on_start = self._start
         if hasattr(signal, "SIGHUP"):
             signal.signal(signal.SIGHUP, self._on_hang_up)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
 
     def _start(self) -> None:
         self._loop = loop = asyncio.get_running_loop()
@@ -97,6 +98,14 @@ class Supervisor(Multiprocess):
         self._app = app
         self._fixed = {name: settings.get(name) for name in _NEED_A_RESTART}
 
+    def init_processes(self) -> None:
+        with _hang_up_held():
+            super().init_processes()
+
+    def keep_subprocess_alive(self) -> None:
+        with _hang_up_held():
+            super().keep_subprocess_alive()
+
     def handle_hup(self) -> None:
         with keeping_old_settings():
             merged = {**self._reread(), **self._fixed}
@@ -107,6 +116,19 @@ class Supervisor(Multiprocess):
             for process in self.processes:
                 if process.pid is not None:
                     os.kill(process.pid, signal.SIGHUP)
+
+
+@contextmanager
+def _hang_up_held() -> Iterator[None]:
+    """A new worker inherits this, so a SIGHUP waits for its `Signals` and does not end it."""
+    if not hasattr(signal, "SIGHUP"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

@@ -55,6 +55,10 @@ class MessageReader:
                 self.unread.add(name)
         return self._message(message, at)
 
+    def reasoning_of(self, message: accept.ChatCompletionRequestAssistantMessage) -> list[Part]:
+        """A subclass may keep it."""
+        return []
+
     def _message(self, message: accept.ChatCompletionRequestMessage, at: str) -> Message:
         match message:
             case accept.ChatCompletionRequestUserMessage():
@@ -111,6 +115,7 @@ class MessageReader:
     ) -> Iterator[Part]:
         if message.function_call:
             raise unsupported(f"{at}.function_call", NO_FUNCTIONS)
+        yield from self.reasoning_of(message)
         if isinstance(message.content, list):
             table = accept.CHAT_COMPLETION_REQUEST_ASSISTANT_MESSAGE_CONTENT_PART
             for part, _ in self._members(message.content, table, f"{at}.content"):

@@ -39,7 +39,11 @@ from turnwire.gateway._backends.upstream_errors import (
     secrets_in,
     unavailable,
 )
-from turnwire.gateway._backends.upstream_options import call_options
+from turnwire.gateway._backends.upstream_options import (
+    add_extra_body,
+    call_options,
+    checked_extra_body,
+)
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._request import Request
 from turnwire.gateway._settings import UpstreamSettings
@@ -66,7 +70,9 @@ class Replica:
         self, name: str, position: int, url: str, settings: UpstreamSettings, *, telemetry: bool
     ) -> None:
         self.name, self.position = name, position
-        self._extra_body = settings.get("extra_body")
+        self.is_set_up_wrongly = False
+        """Its last failure was no outage: it refused the key, or lacks the route or the model."""
+        self._extra_body = checked_extra_body(settings.get("extra_body"))
         self._private = secrets_in(url, settings)
         self._client = UpstreamClient(
             base_url=url,
@@ -161,7 +167,7 @@ class Replica:
         if endpoint != self._endpoint_of(model):
             options["endpoint"] = endpoint
         if self._extra_body:
-            options["extra_body"] = {**self._extra_body, **(options.get("extra_body") or {})}
+            add_extra_body(options, self._extra_body, context)
         try:
             yield options
         except TurnwireError as error:

@@ -114,7 +114,8 @@ class UpstreamBackend:
     def _may_try_another(self, replica: Replica, request: Request, failure: Failure) -> bool:
         """Record a failure, and say whether the request itself is not to blame."""
         is_servers = failure.is_outage or failure.is_of_the_replica
-        if is_servers and not failure.is_outage:  # the SDK has recorded an outage
+        replica.is_set_up_wrongly = is_servers and not failure.is_outage
+        if replica.is_set_up_wrongly:  # the SDK has recorded an outage
             replica.health.failed(request.model)
         is_down = is_servers and failure.code != "model_not_found"
         self._is_up[replica].set(not is_down)
@@ -129,10 +130,13 @@ def _in_order(
     """Those that keep failing come last, not never."""
     skipped = []
     for replicas, alias in destinations:
-        model = alias or request.model
+        model, mistaken = alias or request.model, []
         for replica in by_preference(replicas, request, context):
             if replica.health.admits(model):
                 yield replica, replicas, model
+            elif replica.is_set_up_wrongly:  # last of its own upstream, but before any other
+                mistaken.append((replica, replicas, model))
             else:
                 skipped.append((replica, replicas, model))
+        yield from mistaken
     yield from skipped

@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import cast
 
+from turnwire._vocabulary.codec.json_text import JsonObject
+from turnwire._vocabulary.errors import ConfigError
 from turnwire._vocabulary.options import Options
 from turnwire._vocabulary.parts import Endpoint
 from turnwire._vocabulary.tools import ToolSpec
 from turnwire.gateway._backends import report_hosted_tools
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._request import Request
+
+_OF_THE_REQUEST = frozenset({"messages", "input", "stream"})
+_OPTION_OF = {
+    "max_tokens": "max_output_tokens",
+    "max_completion_tokens": "max_output_tokens",
+    "reasoning_effort": "effort",
+}
 
 
 def call_options(
@@ -50,6 +59,21 @@ def call_options(
     if extra:
         options["extra_body"] = extra
     return options
+
+
+def checked_extra_body(extra: JsonObject | None) -> JsonObject | None:
+    for name in sorted(_OF_THE_REQUEST.intersection(extra or ())):
+        raise ConfigError(f"extra_body cannot hold {name!r}, which each request sets. Remove it.")
+    return extra
+
+
+def add_extra_body(options: Options, extra: JsonObject, context: RequestContext) -> None:
+    """The operator's parameters beat a client's, which is told."""
+    asked = {**options, **(options.get("chat_params") or options.get("responses_params") or {})}
+    for name, value in extra.items():
+        if asked.get(_OPTION_OF.get(name, name)) not in (None, value):
+            context.drop_parameter(name, "the gateway's operator has set it")
+    options["extra_body"] = {**extra, **(options.get("extra_body") or {})}
 
 
 def _report(params: Mapping[str, object] | None, api: str, context: RequestContext) -> None:

@@ -65,8 +65,11 @@ class Memory:
         if not isinstance(message, AssistantMessage):
             return message
         spoken = [part for part in message.parts if not isinstance(part, ToolCall)]
+        calls = [part for part in message.parts if isinstance(part, ToolCall)]
+        if any(call.id in self._outlines for call in calls):  # The client has only its text.
+            spoken = [part for part in spoken if not isinstance(part, Reasoning)]
         parts: list[Part] = []
-        for call in (part for part in message.parts if isinstance(part, ToolCall)):
+        for call in calls:
             # An id is good once, or a client could have one record sent any number of times.
             outline = None if call.id in self._upstream_ids else self._outlines.get(call.id)
             for part in outline or [call]:

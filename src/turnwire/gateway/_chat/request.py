@@ -10,6 +10,7 @@ from msgspec import Raw
 from turnwire._endpoints.chat.from_wire import NO_FUNCTIONS, MessageReader
 from turnwire._endpoints.from_wire import WireFault, decode, each, is_given, member, unsupported
 from turnwire._vocabulary.options import Options, OutputSchema
+from turnwire._vocabulary.parts import ANY_HOST, Origin, Part, Reasoning
 from turnwire._vocabulary.tools import ToolSpec
 from turnwire.gateway._context import RequestContext
 from turnwire.gateway._request import (
@@ -56,6 +57,16 @@ READ = {
 """The parameters that are carried out. Any other is refused, or named in a notice."""
 
 
+class _Messages(MessageReader):
+    def reasoning_of(self, message: accept.ChatCompletionRequestAssistantMessage) -> list[Part]:
+        if message.reasoning_details:
+            self.unread.add("reasoning_details")
+        name = "reasoning_content" if message.reasoning_content else "reasoning"
+        text = message.reasoning_content or message.reasoning
+        item = {"role": "assistant", name: text}
+        return [Reasoning(text=text, item=item, origin=Origin("chat", ANY_HOST))] if text else []
+
+
 def read_request(
     wire: accept.CreateChatCompletionRequest, runtime: Runtime, context: RequestContext
 ) -> Request:
@@ -63,7 +74,7 @@ def read_request(
     _check_offered(wire)
     if not wire.messages:
         raise WireFault("messages", "messages is empty. Send at least one.")
-    reader = MessageReader(runtime.policy, runtime.settings["max_items"])
+    reader = _Messages(runtime.policy, runtime.settings["max_items"])
     request = Request(
         model=model,
         stream=bool(wire.stream),

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
 
-from turnwire._vocabulary.messages import Message, SystemMessage
+from turnwire._vocabulary.codec.json_text import dump_json
+from turnwire._vocabulary.messages import Message, OpaqueMessage, SystemMessage
 from turnwire._vocabulary.parts import OpaqueItem, Part
+from turnwire.gateway._context import RequestContext
 from turnwire.gateway._responses.tools import is_declaration
 
 
@@ -28,16 +30,40 @@ def is_standing(message: Message) -> bool:
     return isinstance(message, SystemMessage) or is_declaration(message)
 
 
-def expand(history: Sequence[Message]) -> list[Message]:
+def expand(history: Sequence[Message], context: RequestContext) -> list[Message]:
     expanded: list[Message] = []
     for message in history:
         if not isinstance(message, Compacted):
             expanded.append(message)
             continue
         standing = list(filter(is_standing, expanded))
-        # The instructions or tools that a client has kept are newer than the item's.
-        kept = set(map(type, standing))
-        restored = [m for m in message.messages if is_standing(m) and type(m) not in kept]
+        restored = _not_resent(message.messages, standing, context)
         rest = filterfalse(is_standing, message.messages)
         expanded = [*restored, *(standing if message.replaces else expanded), *rest]
     return expanded
+
+
+def _not_resent(
+    sealed: Sequence[Message], resent: list[Message], context: RequestContext
+) -> list[Message]:
+    """Tools add up. Instructions that a client sends before an item replace those of their role."""
+    roles = {m.role for m in resent if isinstance(m, SystemMessage)}
+    known, restored = set(map(_identity, resent)), []
+    for message in filter(is_standing, sealed):
+        if _identity(message) in known:
+            continue
+        if isinstance(message, SystemMessage) and message.role in roles:
+            what, why = (
+                f"A compacted {message.role} message was left out",
+                "a newer one replaces it",
+            )
+            remedy = "To add to it, put the new one after the compaction item."
+            context.notice("item_dropped", what, why, remedy)
+            known.add(_identity(message))
+        else:
+            restored.append(message)
+    return restored
+
+
+def _identity(message: Message) -> object:
+    return dump_json(message.item) if isinstance(message, OpaqueMessage) else message

@@ -26,6 +26,7 @@ from turnwire.gateway._responses.intake import Intake
 from turnwire.gateway._responses.listed_items import listed_items
 from turnwire.gateway._responses.recency import split_latest, split_open
 from turnwire.gateway._responses.resource import wire_usage
+from turnwire.gateway._responses.tools import declarations
 
 if TYPE_CHECKING:
     from turnwire_schemas.open_responses import emit
@@ -48,7 +49,7 @@ class Compactor:
 
     async def resource(self) -> emit.CompactResource:
         """`POST /v1/responses/compact`."""
-        item = await self._on_request(seals_standing=True)
+        item = await self._on_request(seals_instructions=True)
         self._context.usage, id = self._usage, new_id("resp_")
         input = parse_json(dump_json(self._intake.input))
         return {
@@ -61,7 +62,7 @@ class Compactor:
 
     async def triggered(self) -> Events:
         """`compaction_trigger`: the item is the whole answer. The client keeps its instructions."""
-        item = await self._on_request(seals_standing=False)
+        item = await self._on_request(seals_instructions=False)
         for event in _events_of(item):
             yield event
         message = AssistantMessage(item, stop_reason=StopReason.END_TURN)
@@ -103,11 +104,13 @@ class Compactor:
             )
             return []
 
-    async def _on_request(self, *, seals_standing: bool) -> OpaqueItem:
+    async def _on_request(self, *, seals_instructions: bool) -> OpaqueItem:
         old, recent = split_open(self._intake.history)
         if all(map(is_standing, old)):
             raise WireFault("input", "There is nothing to compact. Send the conversation.")
-        return await self._compact(old, recent, replaces=False, seals_standing=seals_standing)
+        return await self._compact(
+            old, recent, replaces=False, seals_instructions=seals_instructions
+        )
 
     async def _compact(
         self,
@@ -115,7 +118,7 @@ class Compactor:
         recent: list[Message],
         *,
         replaces: bool,
-        seals_standing: bool = True,
+        seals_instructions: bool = True,
     ) -> OpaqueItem:
         intake = self._intake
         summary = await self._handler.summarise(intake.asking(old), self._context)
@@ -125,9 +128,8 @@ class Compactor:
             [UserMessage(_LEAD + summary.text), *recent],
         )
         intake.restart([*standing, *rest])
-        sealed = intake.seal.seal_compacted(
-            Compacted([*standing, *rest] if seals_standing else rest, replaces)
-        )
+        held = standing if seals_instructions else declarations(standing)
+        sealed = intake.seal.seal_compacted(Compacted([*held, *rest], replaces))
         item = {"type": "compaction", "id": new_id("cmp_"), "encrypted_content": sealed}
         return OpaqueItem(type="compaction", item=item)
 

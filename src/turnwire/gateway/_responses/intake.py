@@ -90,7 +90,7 @@ async def take_in(
         if reader.compactions > _MOST_COMPACTIONS:
             message = f"input has over {_MOST_COMPACTIONS} compaction items. Send the latest."
             raise WireFault("input", message, "too_many_items")
-        earlier, new = [], expand([*earlier, *new])
+        earlier, new = [], expand([*earlier, *new], context)
         chain.restart()
     elif lane is not None and wire.previous_response_id:
         check_answers(earlier, new)

@@ -109,10 +109,12 @@ class _Connection:
             self._made.append(turn.id)
             await Relay(turn, sink, context, runtime.settings).run(hang_up)
 
+        is_known = False
         try:
             if frame.fault is not None:
                 raise frame.fault
             await runtime.identify(context)
+            is_known = True
             await runtime.admit(context, answer)
         except Exception as error:
             await sink.refuse(context.failure_of(error))
@@ -122,7 +124,8 @@ class _Connection:
         if context.outcome != "ok" and isinstance(frame.parent, str):
             self._memory.evict(frame.parent)
         self._is_stalled = context.outcome == STALLED
-        return context.outcome not in ("disconnected", "invalid_api_key", STALLED)
+        is_revoked = not is_known and context.outcome == "invalid_api_key"
+        return not is_revoked and context.outcome not in ("disconnected", STALLED)
 
     def _sink(self, context: RequestContext, frame: Frame | None = None) -> SocketSink:
         sink = SocketSink(self._inbound.send, context)
