@@ -21,8 +21,18 @@ DRAIN = "turnwire.drain"
 """The type of the ASGI message by which `serve` asks a WebSocket to end after its running turn."""
 
 
+_DRAWN: list[str] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_DRAWN.clear)
+
+
 def new_id(prefix: str) -> str:
-    return prefix + os.urandom(16).hex()
+    """A request needs four, so one system call draws many."""
+    while True:
+        try:
+            return prefix + _DRAWN.pop()
+        except IndexError:
+            _DRAWN.extend(os.urandom(16 * 64).hex(" ", 16).split())
 
 
 class RequestContext:

@@ -7,7 +7,8 @@ import logging
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from time import monotonic, time
+from functools import lru_cache
+from time import monotonic, time, time_ns
 from typing import TextIO
 
 from turnwire._client.memory import BoundedSet
@@ -93,7 +94,13 @@ def _sole_handler() -> StandardError | None:
 
 def _local_time() -> str:
     """As `%(asctime)s` has it."""
-    return datetime.now().isoformat(" ", "milliseconds").replace(".", ",")
+    second, thousandths = divmod(time_ns() // 1_000_000, 1000)
+    return f"{_local_second(second)},{thousandths:03}"
+
+
+@lru_cache(1)
+def _local_second(second: int) -> str:
+    return datetime.fromtimestamp(second).isoformat(" ")
 
 
 def _line(seconds: float, level: str, fields: Mapping[str, object]) -> str:
