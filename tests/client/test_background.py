@@ -3,10 +3,12 @@
 import asyncio
 import json
 
+import anyio
 import httpx
 import pytest
 
 from tests.support.canned import sse
+from tests.support.gateway import wait_until
 from tests.support.shared import shared_file
 from tests.support.ways import REASONER, codes, explain
 from turnwire import (
@@ -155,3 +157,15 @@ def test_reasoning_that_a_job_refused_is_not_sent_again(server):
         client.send(conversation, background=True)
     assert submissions(server) == 2
     assert codes(client.send(conversation, background=True)) == ["reasoning_dropped"]
+
+
+@pytest.mark.anyio
+async def test_a_job_is_cancelled_even_by_a_scope_that_cancels_at_every_await(server):
+    server.add(Stall("Half of it"))
+    async with AsyncClient(model=REASONER, base_url=server.url) as client:
+        with anyio.CancelScope() as scope:
+            async with client.stream("Go", background=True) as stream:
+                async for _ in stream:
+                    scope.cancel()
+        await asyncio.to_thread(wait_until, lambda: server.requests[-1].path.endswith("/cancel"))
+    assert submissions(server) == 1

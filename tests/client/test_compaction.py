@@ -338,3 +338,13 @@ def test_the_fake_server_takes_a_compaction_without_the_reasoning_before_it(serv
     conversation = client.run("a").conversation
     conversation.add("b")
     assert not client.run(conversation).notices
+
+
+@pytest.mark.parametrize("endpoint", list(MODELS))
+def test_unanswered_messages_that_overflow_alone_are_not_summarised(endpoint):
+    conversation = talk("clause " * 3000, "Quote clause 7.")
+    with FakeServer(respond=lambda request: "Yes.", context_window=2000) as server:
+        client = Client(model=MODELS[endpoint], base_url=server.url)
+        for _ in range(2):
+            with pytest.raises(ContextOverflowError):
+                client.run(conversation, compact_at=800)

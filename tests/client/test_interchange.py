@@ -294,6 +294,7 @@ async def test_an_mcp_result_that_fails_its_schema_is_a_failed_result():
     [
         ({"type": "array", "items": [{"type": "string"}]}, ["a"], [1]),
         ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, 1, 0),
+        ({"const": 1, "maximum": 9, "exclusiveMaximum": True}, 1, 2),
     ],
 )
 def test_a_schema_of_an_older_draft_is_read_as_one(side, field, good, bad):

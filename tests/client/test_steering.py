@@ -7,6 +7,7 @@ import sys
 import threading
 from functools import partial
 
+import anyio
 import pytest
 from pydantic import BaseModel
 
@@ -355,6 +356,41 @@ async def test_a_cancel_waits_for_the_checkpoint_that_is_being_written(server):
         with pytest.raises(asyncio.CancelledError):
             await task
     assert written == ["begun", "ended", "ended"]
+
+
+@pytest.mark.anyio
+async def test_checkpoints_keep_their_order_when_a_scope_cancels_at_every_await(server):
+    may_end, written = asyncio.Event(), asyncio.Queue()
+
+    async def write(snapshot):
+        if len(snapshot.messages) > 1 and not scope.cancel_called:
+            scope.cancel()
+            await may_end.wait()
+            written.put_nowait("older")
+        elif scope.cancel_called:
+            written.put_nowait("last")
+
+    server.add(Call("weather", {"city": "Oslo"}))
+    async with AsyncClient(model="m", base_url=server.url) as client:
+        with anyio.CancelScope() as scope:
+            await client.run("Go", tools=[weather], checkpoint=write)
+    may_end.set()
+    assert [await asyncio.wait_for(written.get(), 10) for _ in range(2)] == ["older", "last"]
+
+
+@pytest.mark.parametrize("between", [[], [SystemMessage("Now submit.")]])
+def test_a_new_run_may_force_a_tool_after_an_earlier_one_has_answered(side, between):
+    side.server.add(Call("weather", {"city": "Oslo"}), "Cold.", "Fine.")
+    conversation = side.run("Go", tools=[weather]).conversation
+    conversation.messages += between
+    side.run(conversation, tools=[weather], tool_choice=weather)
+    assert side.sent["tool_choice"]
+
+
+def test_a_typed_answer_can_be_read_behind_a_think_block(server):
+    server.add('<think>Hm.</think>{"value": 7}')
+    with Client(model=REASONER, base_url=server.url).run_stream("Go", output=int) as stream:
+        assert 7 in [stream.json_so_far() for _ in stream]
 
 
 def test_with_options_can_take_the_fallback_away(side, spare):

@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import assert_never, cast
 
-from turnwire._client.async_tools import ToolTasks, cancellation, resolve, to_its_end
+from turnwire._client.async_lasting import LastingWork
+from turnwire._client.async_tools import ToolTasks, cancellation, resolve
 from turnwire._client.call.call import Call, Done
 from turnwire._client.run.steps import (
     Callback,
@@ -18,7 +20,7 @@ from turnwire._client.run.steps import (
     Steps,
     StopTools,
 )
-from turnwire._transport.interface import AsyncTransport
+from turnwire._transport.interface import AsyncTransport, HttpRequest
 from turnwire._vocabulary.errors import NetworkError
 from turnwire._vocabulary.events import Event
 
@@ -53,16 +55,21 @@ async def drive_call(call: Call, *, to_the_end: bool = True) -> AsyncGenerator[E
     except BaseException as failure:
         call.abort(failure)
         if farewell := call.leg.farewell():
-            with suppress(NetworkError):
-                async with cast("AsyncTransport", target.transport).request(farewell):
-                    pass
+            transport = cast("AsyncTransport", target.transport)
+            await LastingWork().do(partial(_send, transport, farewell))
         raise
+
+
+async def _send(transport: AsyncTransport, request: HttpRequest) -> None:
+    with suppress(NetworkError):
+        async with transport.request(request):
+            pass
 
 
 async def drive_steps(
     steps: Steps[object], *, streams_to_caller: bool
 ) -> AsyncGenerator[Event, None]:
-    cursor, tools = Cursor(steps), ToolTasks()
+    cursor, tools, lasting = Cursor(steps), ToolTasks(), LastingWork()
     try:
         while (step := cursor.advance()) is not None:
             try:
@@ -81,7 +88,7 @@ async def drive_steps(
                     case StopTools():
                         await tools.stop()
                     case Callback() if step.must_end:
-                        cursor.value = await to_its_end(step.function())
+                        cursor.value = await lasting.do(step.function)
                     case Callback():
                         with step.observer.scope():
                             cursor.value = await resolve(step.function(), step.cancel)

@@ -133,18 +133,6 @@ async def resolve(value: object, cancel: CancelToken | None = None) -> object:
         await asyncio.gather(task, return_exceptions=True)
 
 
-async def to_its_end(value: object) -> object:
-    """Like `resolve`, but only a second cancel stops it: its work may be in a thread."""
-    if not inspect.isawaitable(value):
-        return value
-    task = asyncio.ensure_future(value)
-    try:
-        return await asyncio.shield(task)
-    finally:
-        if not task.done():
-            await asyncio.gather(task, return_exceptions=True)
-
-
 @contextmanager
 def cancellation(token: CancelToken | None) -> Iterator[asyncio.Future[None]]:
     """Give a future that is done once the token is cancelled."""

@@ -129,7 +129,9 @@ class Compactor:
         A server's own compactions keep each of the user's messages, so those pile up. Once they
         take more than `room` tokens, or there is nothing else to compact, they are summarised.
         """
-        start = _start_of_kept(self._window)
+        is_unanswered = not any(isinstance(m, AssistantMessage) for m in self._window)
+        is_all_kept = self._is_of_a_run and self._cut and is_unanswered
+        start = 0 if is_all_kept else _start_of_kept(self._window)
         old, keeps = self._window[:start], sum(map(counts, self._window[start:]))
         has_old = any(map(counts, old))
         room = room if room is not None else sys.maxsize if has_old else 0

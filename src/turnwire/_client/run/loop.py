@@ -168,7 +168,9 @@ class ToolLoop(Generic[T]):
         """Call the model, add its reply, and return the tools that its calls may run."""
         if self._is_forced and not self._is_choice_spent:
             has_called = bool(self._reply and self._reply.tool_calls)
-            self._is_choice_spent = has_called or has_result(self._conversation.messages)
+            self._is_choice_spent = has_called or has_result(
+                self._conversation.messages, is_checkpointed=self._rules.checkpoint is not None
+            )
         steering = yield from self._steer()
         ledger.check()
         ask_now = partial(self._question, steering)

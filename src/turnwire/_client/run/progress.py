@@ -9,12 +9,18 @@ from turnwire._vocabulary.parts import Refusal, Text
 from turnwire._vocabulary.reply import Reply
 
 
-def has_result(messages: list[Message]) -> bool:
-    """Whether a tool has answered since the user last spoke."""
+def has_result(messages: list[Message], *, is_checkpointed: bool) -> bool:
+    """Whether a tool has answered in the work that these leave unfinished."""
+    # A checkpoint that ends in a valid answer is not run, so one that is run has yet to get one.
+    is_unanswered = (
+        is_checkpointed and bool(messages) and isinstance(messages[-1], AssistantMessage)
+    )
     for message in reversed(messages):
         if isinstance(message, ToolResult):
             return True
-        if is_users(message) and not is_correction(message):
+        if is_correction(message):
+            is_unanswered = True
+        elif is_users(message) or (isinstance(message, AssistantMessage) and not is_unanswered):
             break
     return False
 

@@ -45,7 +45,7 @@ class Callback(Struct, frozen=True):
     cancel: CancelToken | None = None
     observer: Observer = LOG_ONLY
     must_end: bool = False
-    """A cancel of the task waits for it."""
+    """A cancel of the task does not break it off, and the next such one waits for it."""
 
 
 class Emit(Struct, frozen=True):

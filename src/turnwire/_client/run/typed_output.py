@@ -70,6 +70,7 @@ def json_so_far(call: Call | None) -> object:
     texts = (part for part in reply.message.parts if isinstance(part, Text)) if reply else ()
     text = "".join(part.text for part in texts if part.phase != "commentary")
     try:
+        text = re.sub(r"(?s)\A\s*<think>.*?</think>", "", text)
         text = re.sub(r"\A\s*```\w*|```\s*\Z", "", text)
         return from_json(text, allow_partial="trailing-strings")
     except ValueError:

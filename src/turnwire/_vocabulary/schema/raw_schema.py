@@ -8,7 +8,6 @@ from typing import Any, cast
 
 import jsonschema
 import referencing
-from jsonschema.protocols import Validator
 from referencing.exceptions import Unresolvable
 
 from turnwire._vocabulary.codec.json_text import JsonObject
@@ -16,14 +15,21 @@ from turnwire._vocabulary.errors import ToolDefinitionError
 from turnwire._vocabulary.schema.kinds import nullable_properties
 from turnwire._vocabulary.schema.walk import rewrite
 
-_DRAFTS = (jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator)
-
 
 class RawSchema:
     def __init__(self, schema: JsonObject, name: str, *, keep_nulls: bool) -> None:
         self._name = name
         plain = rewrite(schema, _drop_unreadable_patterns)
-        dialect = _dialect_of(plain, name)
+        if "$schema" not in plain:
+            plain = rewrite(plain, _respell_older_drafts)
+        dialect = jsonschema.validators.validator_for(plain, jsonschema.Draft202012Validator)
+        try:
+            dialect.check_schema(plain)
+        except jsonschema.SchemaError as error:
+            raise ToolDefinitionError(
+                f"The schema of the tool {name!r} is not valid at {error.json_path}: "
+                f"{error.message}."
+            ) from error
         # With a registry of our own, a `$ref` is never fetched.
         self._validator = dialect(plain, registry=referencing.Registry())
         required = plain.get("required")
@@ -45,21 +51,13 @@ class RawSchema:
         return given
 
 
-def _dialect_of(schema: dict[str, object], name: str) -> type[Validator]:
-    """A schema that names no draft is of the newest in which it is valid."""
-    faults = []
-    for draft in _DRAFTS:
-        dialect = jsonschema.validators.validator_for(schema, draft)
-        try:
-            dialect.check_schema(schema)
-        except jsonschema.SchemaError as error:
-            faults.append(error)
-        else:
-            return dialect
-    raise ToolDefinitionError(
-        f"The schema of the tool {name!r} is not valid at {faults[0].json_path}: "
-        f"{faults[0].message}."
-    ) from faults[0]
+def _respell_older_drafts(node: dict[str, object]) -> None:
+    """To read it as an older draft would leave the newer keywords beside these unchecked."""
+    if isinstance(node.get("items"), list):
+        node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", True)
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
+            node[flag] = node.pop(bound)
 
 
 def _drop_unreadable_patterns(node: dict[str, object]) -> None:
