@@ -249,9 +249,10 @@ def test_a_found_tool_outlives_a_compaction_when_the_client_resends_its_own(over
         said("Found it."),
     ]
     made = gateway.post(input=[*history, TRIGGER]) if by_trigger else compact(gateway, history)
-    gateway.ok(input=[declared, *made.json()["output"], user("Use it.")])
+    newer = declared | {"tools": [{"type": "function", "name": "newer"}]}
+    gateway.ok(input=[newer, *made.json()["output"], user("Use it.")])
     offered = gateway.upstream.requests[-1].body["tools"]
-    assert sorted(tool["function"]["name"] for tool in offered) == ["found", "weather"]
+    assert sorted(tool["function"]["name"] for tool in offered) == ["found", "newer"]
 
 
 @pytest.mark.parametrize(

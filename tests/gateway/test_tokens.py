@@ -16,6 +16,7 @@ from tests.support.gateway import (
     TOKEN,
     bearer,
     error_of,
+    redis_server,
     said,
     text_of,
     user,
@@ -100,6 +101,16 @@ def test_a_daily_budget_holds_across_gateways(over, store):
     refused = one.post(headers=bearer(mine))
     assert error_of(refused, 429)["code"] == "insufficient_quota"
     assert 0 < int(refused.headers["retry-after"]) <= 86400
+
+
+def test_a_daily_budget_holds_while_the_store_is_full(over, stack, tmp_path):
+    url = stack.enter_context(redis_server(tmp_path))
+    tokens = {"a": {"secrets": TOKEN, "tokens_per_day": 40}}
+    gateway = over(*["ok"] * 3, store=url, tokens=tokens)
+    gateway.ok(store=False)
+    with pytest.importorskip("redis").Redis.from_url(url) as admin:
+        admin.config_set("maxmemory", 1)
+    assert [gateway.post(store=False).status_code for _ in range(3)] == [200, 200, 429]
 
 
 def test_a_stream_that_the_client_breaks_off_still_counts(over):

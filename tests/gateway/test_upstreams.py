@@ -198,3 +198,24 @@ def test_reasoning_that_is_stored_and_echoed_too_is_sent_once(over):
 def test_a_tools_field_that_is_not_carried_is_named(over):
     tools = [TOOLS[RESPONSES][0] | {"output_schema": {"type": "object"}}]
     assert over("Hi").post(tools=tools).headers["x-turnwire-notices"] == "parameter_dropped"
+
+
+def test_a_nested_key_of_extra_body_beats_a_client_with_a_notice_too(over):
+    extra = {"reasoning": {"effort": "low"}}
+    gateway = over("Hi", upstream_extra_body=extra, upstream_endpoint="responses")
+    answer = gateway.post(reasoning={"effort": "high"})
+    assert answer.headers["x-turnwire-notices"] == "parameter_dropped"
+    assert gateway.upstream.requests[0].body["reasoning"] == {"effort": "low"}
+
+
+def test_one_models_outage_does_not_move_another_that_is_missing(start, stack, fake):
+    def refuse(request):
+        return Reject(429) if request.body["model"] == "busy" else Reject(404, "No such model")
+
+    first, other = stack.enter_context(FakeServer(respond=refuse)), fake()
+    gateway = start(
+        upstreams={"first": {"url": first.url}, "other": {"url": other.url}},
+        models={"*": [{"upstream": "first"}, {"upstream": "other"}]},
+    )
+    models = ["missing"] * 4 + ["busy", "missing"]
+    assert [gateway.post(model=model).is_error for model in models] == [1, 1, 1, 1, 0, 1]

@@ -373,3 +373,13 @@ def test_no_code_that_an_agent_refuses_with_closes_the_socket(start, code):
 
     with start(agent=agent).socket() as socket:
         assert [socket.error(), socket.error()] == [(401, code)] * 2
+
+
+def test_a_fork_that_fails_does_not_end_the_lane_that_it_forked_from(over):
+    gateway = over("One", "Two", Reject(400), "Three")
+    with gateway.socket() as socket:
+        root = socket.final(store=False, stream_id="a")["id"]
+        latest = socket.final(store=False, stream_id="a", previous_response_id=root)["id"]
+        assert socket.error(store=False, stream_id="b", previous_response_id=root)[0] == 400
+        after = socket.final(store=False, stream_id="a", previous_response_id=latest)
+    assert after["status"] == "completed"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import partial
 
 import click
@@ -49,17 +50,23 @@ def serve(config: str | None, check: bool, **flags: object) -> None:
 
     from turnwire.gateway import _serving
     from turnwire.gateway._configuration import reread, resolve
+    from turnwire.gateway._context import log
 
-    settings = resolve(config, flags)
+    with warnings.catch_warnings(record=True) as doubts:  # until the log is set up
+        settings = resolve(config, flags)
     made = None if settings["tokens"] else f"tw-{secrets.token_urlsafe(24)}"
     if made:
         settings["tokens"] = {"default": made}
     if check:
         _serving.check(settings)
+        for doubt in doubts:
+            click.echo(f"Warning: {doubt.message}", err=True)
         click.echo("The settings are valid.")
         return
 
     def announce(url: str) -> None:
+        for doubt in doubts:
+            log.warning("%s", doubt.message)
         if made:
             click.echo(f"Token for this run (set TURNWIRE_GATEWAY_TOKEN to keep one): {made}")
         click.echo(f"Listening on {url}")

@@ -13,6 +13,7 @@ from turnwire._transport.interface import AsyncTransport, Transport
 
 _FAILURES_TO_SKIP = 3
 _MOST_MODELS = 256
+_WELL = 0, 0.0, True
 
 
 class Health:
@@ -21,26 +22,29 @@ class Health:
     def __init__(self) -> None:
         self.skip_seconds = 30.0
         self._lock = threading.Lock()
-        self._failing: dict[str, tuple[int, float]] = {}
-        """By model: its failures in a row, and the time until which it is skipped."""
+        self._failing: dict[str, tuple[int, float, bool]] = {}
+        """By model: its failures in a row, until when it is skipped, and if it is an outage."""
 
     def admits(self, model: str) -> bool:
         """Whether a call should try it. After each pause, one call finds out for all."""
         if model not in self._failing:
             return True
         with self._lock:
-            count, until = self._failing.get(model, (0, 0.0))
+            count, until, is_outage = self._failing.get(model, _WELL)
             if count < _FAILURES_TO_SKIP:
                 return True
             if monotonic() < until:
                 return False
-            self._failing[model] = count, monotonic() + self.skip_seconds
+            self._failing[model] = count, monotonic() + self.skip_seconds, is_outage
             return True
 
-    def failed(self, model: str) -> None:
+    def is_set_up_wrongly(self, model: str) -> bool:
+        return not self._failing.get(model, _WELL)[2]
+
+    def failed(self, model: str, *, is_outage: bool = True) -> None:
         with self._lock:
-            count, _ = self._failing.pop(model, (0, 0.0))
-            self._failing[model] = count + 1, monotonic() + self.skip_seconds
+            count = self._failing.pop(model, _WELL)[0]
+            self._failing[model] = count + 1, monotonic() + self.skip_seconds, is_outage
             if len(self._failing) > _MOST_MODELS:
                 del self._failing[next(iter(self._failing))]
 

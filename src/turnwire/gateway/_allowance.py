@@ -31,13 +31,18 @@ class Allowance:
         self._blocked_until: dict[str, float] = {}
         self._refusals: Counter[str] = Counter()
         self._second = 0
+        self._owed: Counter[str] = Counter()
+        """By scope: tokens that the store did not take, as when it is full."""
         self._charges: set[asyncio.Task[None]] = set()
 
     async def check(self, caller: Caller) -> None:
         """Count a request, or refuse it. One that is refused does not count."""
         if budget := caller.limits.get("tokens_per_day"):
             day, elapsed = divmod(time(), _DAY)
-            if await self._state.spend(caller.scope, int(day), 0) >= budget:
+            owed = self._owed[caller.scope]
+            if await self._state.spend(caller.scope, int(day), 0) + owed >= budget:
+                if owed:
+                    self.charge(caller, 0)
                 why = f"This token has used its {budget} tokens for today."
                 raise too_many(why, _DAY - elapsed, "insufficient_quota")
         if rate := caller.limits.get("requests_per_minute"):
@@ -97,12 +102,12 @@ class Allowance:
         """In a task of its own, since the request's may be cancelled."""
 
         async def spend() -> None:
+            due = max(tokens + self._owed.pop(caller.scope, 0), 1)
             try:
-                await self._state.spend(caller.scope, int(time() // _DAY), max(tokens, 1))
+                await self._state.spend(caller.scope, int(time() // _DAY), due)
             except Failure as failure:
-                log.error(
-                    "%d tokens of %r were not counted: %s", tokens, caller.name, failure.cause
-                )
+                self._owed[caller.scope] += due
+                log.error("%d tokens of %r are not stored yet: %s", due, caller.name, failure.cause)
 
         self._charges.add(task := asyncio.create_task(spend()))
         task.add_done_callback(self._charges.discard)

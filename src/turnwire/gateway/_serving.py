@@ -118,6 +118,7 @@ def _prepare_process(settings: ServeSettings) -> None:
     # A long history is over a thousand objects, which end with it and need no collecting.
     gc.set_threshold(2000)
     logging.basicConfig(handlers=[StandardError()])
+    logging.captureWarnings(True)
     format_log(settings)
     log.setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").addFilter(_is_news)

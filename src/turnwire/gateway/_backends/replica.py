@@ -70,8 +70,6 @@ class Replica:
         self, name: str, position: int, url: str, settings: UpstreamSettings, *, telemetry: bool
     ) -> None:
         self.name, self.position = name, position
-        self.is_set_up_wrongly = False
-        """Its last failure was no outage: it refused the key, or lacks the route or the model."""
         self._extra_body = checked_extra_body(settings.get("extra_body"))
         self._private = secrets_in(url, settings)
         self._client = UpstreamClient(

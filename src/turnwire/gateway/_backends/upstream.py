@@ -114,9 +114,8 @@ class UpstreamBackend:
     def _may_try_another(self, replica: Replica, request: Request, failure: Failure) -> bool:
         """Record a failure, and say whether the request itself is not to blame."""
         is_servers = failure.is_outage or failure.is_of_the_replica
-        replica.is_set_up_wrongly = is_servers and not failure.is_outage
-        if replica.is_set_up_wrongly:  # the SDK has recorded an outage
-            replica.health.failed(request.model)
+        if is_servers and not failure.is_outage:  # the SDK has recorded an outage
+            replica.health.failed(request.model, is_outage=False)
         is_down = is_servers and failure.code != "model_not_found"
         self._is_up[replica].set(not is_down)
         if is_down:
@@ -134,7 +133,9 @@ def _in_order(
         for replica in by_preference(replicas, request, context):
             if replica.health.admits(model):
                 yield replica, replicas, model
-            elif replica.is_set_up_wrongly:  # last of its own upstream, but before any other
+            elif replica.health.is_set_up_wrongly(
+                model
+            ):  # last of its own upstream, but before any other
                 mistaken.append((replica, replicas, model))
             else:
                 skipped.append((replica, replicas, model))

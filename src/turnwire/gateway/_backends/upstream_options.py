@@ -19,6 +19,9 @@ _OPTION_OF = {
     "max_tokens": "max_output_tokens",
     "max_completion_tokens": "max_output_tokens",
     "reasoning_effort": "effort",
+    "reasoning.effort": "effort",
+    "reasoning.summary": "summary",
+    "text.verbosity": "verbosity",
 }
 
 
@@ -71,8 +74,12 @@ def add_extra_body(options: Options, extra: JsonObject, context: RequestContext)
     """The operator's parameters beat a client's, which is told."""
     asked = {**options, **(options.get("chat_params") or options.get("responses_params") or {})}
     for name, value in extra.items():
-        if asked.get(_OPTION_OF.get(name, name)) not in (None, value):
-            context.drop_parameter(name, "the gateway's operator has set it")
+        inner = value.items() if isinstance(value, dict) else ()
+        for path, ours in [(name, value), *((f"{name}.{key}", one) for key, one in inner)]:
+            if asked.get(option := _OPTION_OF.get(path, path)) not in (None, ours):
+                context.drop_parameter(path, "the gateway's operator has set it")
+            if path in _OPTION_OF:  # or it may be sent too, in its other spelling
+                cast("dict[str, object]", options).pop(option, None)
     options["extra_body"] = {**extra, **(options.get("extra_body") or {})}
 
 

@@ -10,7 +10,7 @@ from turnwire._vocabulary.codec.json_text import dump_json
 from turnwire._vocabulary.messages import Message, OpaqueMessage, SystemMessage
 from turnwire._vocabulary.parts import OpaqueItem, Part
 from turnwire.gateway._context import RequestContext
-from turnwire.gateway._responses.tools import is_declaration
+from turnwire.gateway._responses.tools import is_declaration, is_found
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,11 +46,13 @@ def expand(history: Sequence[Message], context: RequestContext) -> list[Message]
 def _not_resent(
     sealed: Sequence[Message], resent: list[Message], context: RequestContext
 ) -> list[Message]:
-    """Tools add up. Instructions that a client sends before an item replace those of their role."""
+    """What a client sends before an item replaces the item's own tools, or its role's messages."""
+    has_tools = any(is_declaration(m) and not is_found(m) for m in resent)
     roles = {m.role for m in resent if isinstance(m, SystemMessage)}
     known, restored = set(map(_identity, resent)), []
     for message in filter(is_standing, sealed):
-        if _identity(message) in known:
+        is_replaced = has_tools and is_declaration(message) and not is_found(message)
+        if is_replaced or _identity(message) in known:
             continue
         if isinstance(message, SystemMessage) and message.role in roles:
             what, why = (

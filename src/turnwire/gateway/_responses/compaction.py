@@ -26,7 +26,7 @@ from turnwire.gateway._responses.intake import Intake
 from turnwire.gateway._responses.listed_items import listed_items
 from turnwire.gateway._responses.recency import split_latest, split_open
 from turnwire.gateway._responses.resource import wire_usage
-from turnwire.gateway._responses.tools import declarations
+from turnwire.gateway._responses.tools import is_found
 
 if TYPE_CHECKING:
     from turnwire_schemas.open_responses import emit
@@ -128,7 +128,7 @@ class Compactor:
             [UserMessage(_LEAD + summary.text), *recent],
         )
         intake.restart([*standing, *rest])
-        held = standing if seals_instructions else declarations(standing)
+        held = standing if seals_instructions else filter(is_found, standing)
         sealed = intake.seal.seal_compacted(Compacted([*held, *rest], replaces))
         item = {"type": "compaction", "id": new_id("cmp_"), "encrypted_content": sealed}
         return OpaqueItem(type="compaction", item=item)

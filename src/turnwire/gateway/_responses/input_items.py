@@ -37,7 +37,7 @@ class InputReader(ItemReader):
             case "function_call_output" | "custom_tool_call_output":
                 self._read_output(kind, raw, at)
             case "additional_tools":
-                self._declare(raw, at)
+                self._declare(raw, at, by_search=False)
             case "compaction":
                 self._read_compaction(decode(raw, accept.CompactionSummaryItemParam, at), at)
             case "compaction_trigger":
@@ -96,13 +96,13 @@ class InputReader(ItemReader):
     def _read_found_tools(self, raw: Raw, at: str) -> None:
         if (call_id := decode(raw, extensions.Answering, at).call_id) is None:
             raise missing(f"{at}.call_id")
-        names = ", ".join(self._declare(raw, at))
+        names = ", ".join(self._declare(raw, at, by_search=True))
         found = f"These tools can now be called: {names}." if names else "No tool was found."
         self.add(ToolResult(call_id, found))
 
-    def _declare(self, raw: Raw, at: str) -> list[str]:
+    def _declare(self, raw: Raw, at: str, *, by_search: bool) -> list[str]:
         """Keep an item's tools in the history, since a chain sends them only once."""
         reader = ToolReader(self._runtime)
         reader.read(decode(raw, extensions.ToolList, at).tools, f"{at}.tools")
-        self.add(declaration(decode(raw, dict[str, object], at)["tools"]))
+        self.add(declaration(decode(raw, dict[str, object], at)["tools"], by_search=by_search))
         return [".".join(filter(None, (spec.namespace, spec.name))) for spec in reader.tools.own]

@@ -37,7 +37,10 @@ class SocketMemory:
             del lanes[next(iter(lanes))]
 
     def evict(self, id: str) -> None:
-        self._lanes = {lane: kept for lane, kept in self._lanes.items() if id not in kept.records}
+        """A lane that has gone on from it stays."""
+        for lane, (records, _) in list(self._lanes.items()):
+            if id in records and all(record.parent != id for record in records.values()):
+                del self._lanes[lane]
         self._count()
 
     def _count(self) -> bool:

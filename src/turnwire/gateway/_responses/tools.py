@@ -28,9 +28,15 @@ _DECLARATION = "additional_tools"
 _UNREAD = frozenset({"output_schema", "allowed_callers", "async"})
 
 
-def declaration(tools: object) -> OpaqueMessage:
+def declaration(tools: object, *, by_search: bool) -> OpaqueMessage:
     """Return what stands in a history for the tools that an item brought."""
-    return OpaqueMessage({"type": _DECLARATION, "role": "developer", "tools": tools})
+    role = "tool" if by_search else "developer"
+    return OpaqueMessage({"type": _DECLARATION, "role": role, "tools": tools})
+
+
+def is_found(message: Message) -> bool:
+    """Whether it declares what a search found, which no client sends again."""
+    return is_declaration(message) and cast("OpaqueMessage", message).item.get("role") == "tool"
 
 
 def is_declaration(message: Message) -> bool:
