@@ -22,7 +22,11 @@ hub = import_module("huggingface_hub")
 np = import_module("numpy")
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+
+
+def download(name: str) -> Path:
+    """Ask for a file by name: a mirror of the hub may serve files that it cannot list."""
+    return Path(hub.hf_hub_download(MODEL, name))
 
 
 def add_architecture(writer: Any, config: dict[str, Any]) -> None:
@@ -39,9 +43,9 @@ def add_architecture(writer: Any, config: dict[str, Any]) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
 
-def add_tokenizer(writer: Any, config: dict[str, Any], folder: Path) -> None:
-    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
-    settings = json.loads((folder / "tokenizer_config.json").read_bytes())
+def add_tokenizer(writer: Any, config: dict[str, Any]) -> None:
+    tokenizer = json.loads(download("tokenizer.json").read_bytes())
+    settings = json.loads(download("tokenizer_config.json").read_bytes())
     vocabulary = tokenizer["model"]["vocab"]
     special = {token["id"] for token in tokenizer["added_tokens"]}
     writer.add_tokenizer_model("gpt2")
@@ -101,11 +105,10 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     writer = gguf.GGUFWriter(parser.parse_args().output, "llama")
 
-    folder = Path(hub.snapshot_download(MODEL, allow_patterns=FILES))
-    config = json.loads((folder / "config.json").read_bytes())
+    config = json.loads(download("config.json").read_bytes())
     add_architecture(writer, config)
-    add_tokenizer(writer, config, folder)
-    add_tensors(writer, config, folder / "model.safetensors")
+    add_tokenizer(writer, config)
+    add_tensors(writer, config, download("model.safetensors"))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
