@@ -181,7 +181,8 @@ def test_a_failed_turn_leaves_the_file_as_it_was(server, step):
 
 def test_text_is_shown_as_it_arrives_and_ctrl_c_keeps_the_conversation(server):
     before = saved("Earlier")
-    server.add(Stall("Half an answer"))
+    # Python holds a signal that lands just before a read until it ends. A keep-alive ends it.
+    server.add(Stall("Half an answer", keep_alive=0.1))
     with start("chat", "-m", "qwen3", "-c", "c.json", "Hi") as process:
         assert process.stdout.read(4) == b"Half"
         process.send_signal(signal.SIGINT)

@@ -41,7 +41,8 @@ def test_a_prompt_on_a_terminal_is_answered_once(server):
 
 
 def test_ctrl_c_cancels_the_turn_and_the_chat_goes_on(server):
-    server.add("One.", Stall("Half an answer"), "Three.")
+    # Python holds a signal that lands just before a read until it ends. A keep-alive ends it.
+    server.add("One.", Stall("Half an answer", keep_alive=0.1), "Three.")
     with chat() as terminal:
         terminal.say("First")
         terminal.say("Second")
